@@ -1,4 +1,8 @@
-"""All that reads the forms in which earlier releases stored their data."""
+"""All that reads the forms in which earlier releases stored their data.
+
+`upgraded` takes a tree through one step for each later format. The steps work on plain JSON and
+arrays, so that they need no change when the present classes do.
+"""
 
 import math
 import re
@@ -18,6 +22,7 @@ _PERIOD = re.compile(r"(?P<time>.*) \((?P<every>\d\w*), (?P<timezone>.+)\)")
 _PHASES = 288
 """The slices of a period, by which format 2 knew the time of its last row."""
 _WEIGHTED_PARTS = "positives", "negatives", "pending"
+"""The counts of unlabelled rows that only sampling probabilities give any entries."""
 
 
 class _FileOfFormat2(NamedTuple):
@@ -51,7 +56,8 @@ def upgraded(node: Node, version: int) -> Node:
 
 
 def _from_format_2(node: Node) -> Node:
-    settings, counters = dict(node.settings), dict(node.counters)
+    settings = dict(node.settings)
+    counters = dict(node.counters)
     # A monitor's "skip" was only its default, under which it kept the rows without a label.
     if node.kind == MONITOR and settings.get("unlabelled") == "skip":
         settings["unlabelled"] = None
@@ -68,11 +74,12 @@ def _origin_of_format_2(node: Node) -> Json:
     """Return a node's origin in the present form. Its files had no digests and no times."""
     origin = node.counters["origin"]
     latest = _latest_time_of_format_2(node)
-    intakes = []
-    for intake in origin["intakes"]:
-        files = [_FileOfFormat2(fields[:4], *fields[4:]) for fields in intake.get("files", ())]
-        intakes.append(intake | {"files": _files_of_format_2(files, latest), "is_partial": True})
-    return {**origin, "intakes": intakes}
+    records = []
+    for record in origin["intakes"]:  # That is the stored name of the scan records.
+        # The first four fields of a file are those of its stamp.
+        files = [_FileOfFormat2(fields[:4], *fields[4:]) for fields in record.get("files", ())]
+        records.append(record | {"files": _files_of_format_2(files, latest), "is_partial": True})
+    return {**origin, "intakes": records}
 
 
 def _latest_time_of_format_2(node: Node) -> float:
@@ -83,7 +90,9 @@ def _latest_time_of_format_2(node: Node) -> float:
     if latest == -math.inf and grouping and grouping.get("every") and "traffic" in origin:
         months, seconds = parse_duration(grouping["every"]) or (0, math.inf)
         last_start, last_phase = origin["traffic"][1]
-        latest = last_start + (last_phase + 1) / _PHASES * (seconds or 31 * DAY * months) - 1e-3
+        period_length = seconds or 31 * DAY * months
+        end_of_phase = last_start + (last_phase + 1) / _PHASES * period_length
+        latest = end_of_phase - 1e-3  # The last row came just before that.
     return latest if latest > -math.inf else math.inf
 
 
@@ -96,18 +105,38 @@ def _files_of_format_2(files: Sequence[_FileOfFormat2], latest: float) -> list[J
     for index, (stamp, table, keys, start, end, labels, signature) in enumerate(files):
         rows, positives, _, _, _, _, lines, *_ = signature
         identity = repr([keys, start, end, signature[:5]]) if rows else index
-        if stamp[1] is not None:  # A pipe has no size.
+        _, size, *_ = stamp
+        if size is not None:  # A pipe has no size.
             stamps[identity].append(stamp)
-        counted = [rows, start, min(end, latest), rows, positives, None, lines]
-        flags = labels is not None, end == last_end
-        record = [stamps[identity], None, table, keys, start, end, counted, labels, *flags]
-        records.setdefault(identity, record)
+        file_rows = {
+            "total": rows,
+            "first": start,
+            "last": min(end, latest),
+            "labelled": rows,
+            "positives": positives,
+            "checksum": None,
+            "lines": lines,
+        }
+        counted_file = {
+            "stamps": stamps[identity],
+            "digest": None,
+            "table": table,
+            "keys": keys,
+            "start": start,
+            "end": end,
+            "rows": list(file_rows.values()),
+            "labels": labels,
+            "lacks_labels": labels is not None,
+            "has_waiting_rows": end == last_end,
+        }
+        records.setdefault(identity, list(counted_file.values()))  # It is stored as a list.
     return list(records.values())
 
 
 def _from_format_1(node: Node, negative_rate: float | None) -> Node:
     """Format 1 held the negative rate in the root's origin, and did not apply it."""
-    settings, counters = dict(node.settings), dict(node.counters)
+    settings = dict(node.settings)
+    counters = dict(node.counters)
     origin = dict(counters.pop("origin", {}))
     negative_rate = origin.pop("negative_rate", negative_rate)
     if origin:
@@ -124,6 +153,7 @@ def _from_format_1(node: Node, negative_rate: float | None) -> Node:
 
 
 def grouping(names: list[str]) -> _GroupingFields:
+    """Return the grouping that format 1 stored as a name for each part of a key."""
     period = _PERIOD.fullmatch(names[-1]) if names else None
     if period is None:
         return {"by": tuple(names)}
@@ -144,7 +174,8 @@ def _had_float32(node: Node) -> bool:
 def monitor(node: Node) -> Node:
     """Return a monitor in its present form. No release kept units, and the first no delays."""
     source = dict(node.counters["source"])
-    if (by := source.pop("by", None)) is not None:
+    by = source.pop("by", None)
+    if by is not None:
         source.setdefault("fields", {"groups by": ",".join(by) or None})
     if "offset" in (source.get("position") or ()):  # A monitor had one file.
         source["position"] = {"": source["position"]}
@@ -153,7 +184,8 @@ def monitor(node: Node) -> Node:
         | node.counters
         | {"source": source}
     )
-    rows, delays = len(node.arrays["time"]), node.arrays.get("delays", np.empty(0))
+    rows = len(node.arrays["time"])
+    delays = node.arrays.get("delays", np.empty(0))
     arrays = {
         "delays": delays,
         "delay_units": np.zeros(len(delays) // 3),
@@ -174,18 +206,22 @@ class FormerSalts:
 
     salts: list[Array] = field(default_factory=list)
     until: float = -math.inf
+    """The time of the latest row whose id was hashed with one of them."""
 
     def expire(self, matured_until: float) -> None:
+        """Forget the salts once all rows that used them have matured."""
         if matured_until > self.until:
             self.salts = []
 
     def store(self, node: Node, current: Array) -> None:
         node.arrays["salts"] = np.concatenate([current, *self.salts])
-        node.counters.update({"former_until": self.until} if self.salts else {})
+        if self.salts:
+            node.counters["former_until"] = self.until
 
     def restore(self, node: Node, current: Array) -> None:
         saved = node.arrays["salts"].reshape(-1, len(current))
-        if former := [own for own in saved if not np.array_equal(own, current)]:
+        former = [salt for salt in saved if not np.array_equal(salt, current)]
+        if former:
             latest = np.nan_to_num(node.arrays["time"], nan=math.inf).max(initial=-math.inf)
             self.salts += former
             self.until = max(self.until, node.counters.get("former_until", float(latest)))
