@@ -24,7 +24,7 @@ from streampr.inputs.batch import Batch
 from streampr.inputs.errors import shown
 from streampr.inputs.labels import Categorical
 from streampr.inputs.numbers import as_count
-from streampr.inputs.units import BUCKETS, HASH, NO_UNIT, buckets_of, spread
+from streampr.inputs.units import BUCKETS, HASH, NO_UNIT, buckets_of, hash_to_buckets
 from streampr.state.node import Node, require
 
 Table = TypeVar("Table", bound=BucketTable)
@@ -72,7 +72,7 @@ class Units(NamedTuple):
             buckets = buckets[batch.kept]
         without_unit = np.flatnonzero(buckets == NO_UNIT)
         score_bits = batch.scores[without_unit].astype(np.float64).view(np.uint64)
-        buckets[without_unit] = spread(score_bits)
+        buckets[without_unit] = hash_to_buckets(score_bits)
         return buckets
 
     @classmethod

@@ -19,7 +19,7 @@ from streampr.curves.table import CurveTable
 from streampr.curves.units import between_buckets
 from streampr.engine.reducers import RowReducer
 from streampr.inputs.arrays import TINY, Floats, Indices
-from streampr.inputs.batch import PROBABILITY, Batch, Checked, joined_places
+from streampr.inputs.batch import PROBABILITY, Batch, Checked, joined_kept_rows
 from streampr.inputs.days import DAY_BUCKETS, DAYS
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key, concatenated
@@ -116,7 +116,7 @@ class PairedSums(RowReducer[tuple[list[Sums], list[Floats]]]):
         groups = None
         if self._places:
             given = [len(rows.keys.codes) for rows in chunk if rows.keys is not None]
-            kept = joined_places([rows.batches[0] for rows in chunk], given)
+            kept = joined_kept_rows([rows.batches[0] for rows in chunk], given)
             groups = places_of_rows(chunk, self._places, kept)
         for index, (summand, model) in enumerate(self._summands):
             rows = PairedRows(batches[0], batches[model], None, 1)

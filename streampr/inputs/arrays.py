@@ -43,15 +43,18 @@ def as_array(values: object, name: str) -> Array:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"The {name} do not form an array: {error}") from None
-    if isinstance(values, list | tuple):  # NumPy turns a NaN among text into "nan".
-        return np.array(values, object) if array.dtype.kind in "US" or _is_large(array) else array
-    may_be_rounded = array.ndim == 1 and _is_large(array) and np.isnan(array).any()
-    if may_be_rounded and isinstance(values, Iterable):
-        return np.array(list(values), object)  # A column of integers with nulls.
+    # Python's objects keep what NumPy may have changed.
+    if isinstance(values, list | tuple):
+        is_text = array.dtype.kind in "US"  # NumPy turns a NaN among text into "nan".
+        return np.array(values, object) if is_text or _may_be_rounded(array) else array
+    may_be_integers = array.ndim == 1 and _may_be_rounded(array) and np.isnan(array).any()
+    if may_be_integers and isinstance(values, Iterable):
+        return np.array(list(values), object)  # Their nulls have made floats of them.
     return array
 
 
 def _is_foreign(value: object) -> bool:
+    """Say whether a value is Arrow's or torch's, which NumPy does not convert inside a list."""
     return type(value).__module__.startswith(("pyarrow", "torch"))
 
 
@@ -65,7 +68,7 @@ def _from_arrow(values: "pa.Array | pa.Scalar | pa.Table") -> object:
     return values.to_pylist() if values.null_count or nested else values
 
 
-def _is_large(array: Array) -> bool:
+def _may_be_rounded(array: Array) -> bool:
     """Say whether NumPy may have rounded an integer to get these floats."""
     large = np.float64(EXACT_INTEGERS)
     return array.dtype.kind == "f" and bool(np.count_nonzero(np.abs(array) >= large))

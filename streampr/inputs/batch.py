@@ -1,9 +1,11 @@
-"""The one place where rows are checked."""
+"""`check`, the one place where rows are checked, and the `Batch` and `Totals` that it returns.
+
+A row is *given* by the caller, and then either *kept* or *skipped*, as when its label is ignored.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +23,18 @@ PROBABILITY = "probability"
 SCORED = "has score"
 """The extra column that is 0 for a positive which the model never scored."""
 MISSING = "is missing"
+"""The fault of a `RowError` about a missing value. A log's reader gives it a new remedy."""
 MIXED_NEGATIVES = (
     "Leave one out with `ignore_label=-1`, or count both as negative with `pos_label=1`."
 )
 SUM_TOLERANCE = 0.02
 """Probabilities that were once bfloat16 are off by up to 0.004."""
 _LARGEST_MASS = 1e308
+"""A little under the largest float64."""
+_FEWEST_ONE_HOT_LOGITS = 4
+"""Fewer pairs of labels are too often one-hot by chance."""
+_ROWS_TO_JUDGE_A_SWAP = 999
+"""So many rows show whether labels and scores look swapped, and take no time to look at."""
 
 
 class Totals(NamedTuple):
@@ -62,6 +70,7 @@ class Totals(NamedTuple):
             name = min(self.extras ^ other.extras)
             cause = f"Rows with {name} cannot be counted with rows that have none."
             raise InputError(cause, f"Give `{name}=` for all of them, or for none.")
+        # This runs for every batch, and a tuple is built more quickly by position.
         return Totals(
             self.positive_rows + other.positive_rows,
             self.negative_rows + other.negative_rows,
@@ -89,7 +98,7 @@ class Batch(NamedTuple):
 
     @staticmethod
     def joined(batches: Sequence["Batch"], given: Sequence[int] = ()) -> "Batch":
-        """Return batches as one. To keep their places, say how many rows each was `given`."""
+        """Return batches as one. For `kept` to stay right, say how many rows each was `given`."""
         if len(batches) == 1:
             return batches[0]
         weights = None
@@ -97,14 +106,14 @@ class Batch(NamedTuple):
             weights = np.concatenate([batch.weights_or_ones() for batch in batches])
         unlabelled = None
         if any(batch.unlabelled for batch in batches):
-            unlabelled = Batch.joined([batch.unlabelled or _NONE for batch in batches], given)
+            unlabelled = Batch.joined([batch.unlabelled or _NO_ROWS for batch in batches], given)
         names = dict.fromkeys(name for batch in batches for name in batch.extras)
         return Batch(
             positive=np.concatenate([batch.positive for batch in batches]),
             scores=np.concatenate([batch.scores for batch in batches]),
             weights=weights,
             totals=reduce(Totals.plus, (batch.totals for batch in batches)),
-            kept=joined_places(batches, given),
+            kept=joined_kept_rows(batches, given),
             extras={
                 name: np.concatenate([batch.column(name) for batch in batches]) for name in names
             },
@@ -115,14 +124,21 @@ class Batch(NamedTuple):
         return np.ones(len(self.scores)) if self.weights is None else self.weights
 
     def column(self, name: str) -> Array:
-        """Return an extra column. Without it, a row was scored, and its label was certain."""
+        """Return an extra column, or its default values if the batch lacks it.
+
+        By default a labelled row was scored, and was sure to get its label. An unlabelled row,
+        which is in no totals, was not drawn for a label.
+        """
         if name in self.extras:
             return self.extras[name]
-        return np.full(len(self.scores), 1.0 if self.totals.rows else 0.0)
+        default = 1.0 if self.totals.rows else 0.0
+        return np.full(len(self.scores), default)
 
     def with_extra(self, name: str, column: Array) -> "Batch":
-        names = self.totals.extras | ({name} if len(column) else set())
-        totals = self.totals._replace(extras=names)
+        """Return the batch with one more extra column, which its totals name if it has rows."""
+        totals = self.totals
+        if len(column):
+            totals = totals._replace(extras=totals.extras | {name})
         return self._replace(totals=totals, extras={**self.extras, name: column})
 
     def skipping(self, rows: int) -> "Batch":
@@ -141,19 +157,20 @@ class Batch(NamedTuple):
         return Batch(self.positive[rows], self.scores[rows], weights, self.totals, kept, extras)
 
 
-_NONE = Batch(np.empty(0, bool), np.empty(0, np.float32), None, Totals(), np.empty(0, np.intp))
+_NO_ROWS = Batch(np.empty(0, bool), np.empty(0, np.float32), None, Totals(), np.empty(0, np.intp))
 
 
-def joined_places(batches: Sequence[Batch], given: Sequence[int]) -> Indices | None:
+def joined_kept_rows(batches: Sequence[Batch], given: Sequence[int]) -> Indices | None:
     """Return where the batches' rows stood among all that were given, unless all were kept."""
     if not given or all(batch.kept is None for batch in batches):
         return None
-    starts = accumulate(given, initial=0)
-    places = [
-        start + (np.arange(rows) if batch.kept is None else batch.kept)
-        for batch, rows, start in zip(batches, given, starts, strict=False)
-    ]
-    return np.concatenate(places)
+    parts = []
+    rows_before = 0
+    for batch, given_rows in zip(batches, given, strict=False):
+        kept = np.arange(given_rows) if batch.kept is None else batch.kept
+        parts.append(rows_before + kept)
+        rows_before += given_rows
+    return np.concatenate(parts)
 
 
 class Checked(NamedTuple):
@@ -189,27 +206,33 @@ def check(
     scores = as_array(scores, "scores")
     if scores.ndim > 1:
         with in_shape(scores.shape):
-            flat = _flattened(labels, scores, weights)
+            flat = _flatten_arguments(labels, scores, weights)
             return check(*flat, rule, negative_label=negative_label, skip_missing=skip_missing)
-    flat_labels, flat_scores, flat_weights = _flattened(labels, scores, weights)
+    flat_labels, flat_scores, flat_weights = _flatten_arguments(labels, scores, weights)
     rows = _Unchecked(flat_labels, flat_scores, flat_weights, rule)
     try:
         return rows.checked(negative_label, skip_missing)
     except RowError as error:
-        found = rows.renumbered(error)
-    # Faults are looked for one kind at a time, so one of another kind may come earlier.
-    before = slice(found.row)
+        fault = rows.renumbered(error)
+
+    # Faults are looked for one kind at a time, so one of another kind may come earlier. A check of
+    # the rows before this fault raises that one.
+    earlier = slice(fault.row)
+    earlier_labels: Array | Categorical[object]
+    if isinstance(flat_labels, Categorical):
+        earlier_labels = Categorical(flat_labels.values, flat_labels.codes[earlier])
+    else:
+        earlier_labels = flat_labels[earlier]
+    earlier_weights = None if flat_weights is None else flat_weights[earlier]
     check(
-        flat_labels._replace(codes=flat_labels.codes[before])
-        if isinstance(flat_labels, Categorical)
-        else flat_labels[before],
-        flat_scores[before],
-        None if flat_weights is None else flat_weights[before],
+        earlier_labels,
+        flat_scores[earlier],
+        earlier_weights,
         rule,
         negative_label=negative_label,
         skip_missing=skip_missing,
     )
-    raise found
+    raise fault
 
 
 def refuse_one_hot(batch: Batch, shape: tuple[int, ...], is_first: bool) -> None:
@@ -218,25 +241,36 @@ def refuse_one_hot(batch: Batch, shape: tuple[int, ...], is_first: bool) -> None
     Logits are told by their labels alone, which a batch may have by chance. So they are looked for
     only in the first batch, and cannot end a long run.
     """
-    for axis in {1, len(shape) - 1} if len(shape) > 1 and batch.kept is None else ():
-        if shape[axis] != 2 or not len(batch.scores):
-            continue
-        labels = batch.positive.reshape(shape).swapaxes(0, axis)
-        pairs = batch.scores.reshape(shape).swapaxes(0, axis)
-        if (labels[0] != labels[1]).all():
-            with np.errstate(all="ignore"):
-                sum_to_one = (abs(abs(pairs).sum(axis=0) - 1) < SUM_TOLERANCE).all()
-            if labels[0].size >= (1 + (not is_first) if sum_to_one else 4 if is_first else np.inf):
-                raise InputError(
-                    "The labels are one-hot, and the scores have a column for each of two classes.",
-                    f"Give the positive class's labels alone, as labels[:, 1]. {TWO_COLUMNS} "
-                    "If every cell is a row of its own, flatten both.",
-                )
+    if len(shape) < 2 or batch.kept is not None or not len(batch.scores):
+        return
+    for axis in {1, len(shape) - 1}:  # The classes come second, as in torch, or last.
+        if shape[axis] == 2 and _is_one_hot_along(axis, batch, shape, is_first):
+            raise InputError(
+                "The labels are one-hot, and the scores have a column for each of two classes.",
+                f"Give the positive class's labels alone, as labels[:, 1]. {TWO_COLUMNS} "
+                "If every cell is a row of its own, flatten both.",
+            )
 
 
-def _flattened(
+def _is_one_hot_along(axis: int, batch: Batch, shape: tuple[int, ...], is_first: bool) -> bool:
+    """Say whether an axis of length 2 is clearly that of two classes."""
+    first_labels, second_labels = batch.positive.reshape(shape).swapaxes(0, axis)
+    if (first_labels == second_labels).any():
+        return False
+    pairs = batch.scores.reshape(shape).swapaxes(0, axis)
+    with np.errstate(all="ignore"):
+        pair_sums = abs(pairs).sum(axis=0)  # The scores may have been negated by the rule.
+        are_probabilities = (abs(pair_sums - 1) < SUM_TOLERANCE).all()
+    pair_count = int(first_labels.size)
+    if are_probabilities:
+        return is_first or pair_count > 1
+    return is_first and pair_count >= _FEWEST_ONE_HOT_LOGITS
+
+
+def _flatten_arguments(
     labels: object, scores: object, weights: object
 ) -> tuple[Array | Categorical[object], Array, Array | None]:
+    """Return flat labels, scores and weights of one length, or raise if the shapes do not fit."""
     if not isinstance(labels, Categorical):
         labels = as_array(labels, "labels")
         if labels.dtype.kind not in "biuf":
@@ -269,68 +303,79 @@ class _Unchecked:
         self.kept: Indices | None = None
 
     def checked(self, earlier_negative: int | None, skip_missing: bool) -> Batch:
-        counted = None if earlier_negative == -1 else self.rule.zeros_and_ones(self.labels)
-        if counted is None:
-            positive, negative = self._judged(earlier_negative, skip_missing)
-        else:
-            positive, negative = counted[0], 0
+        """Check the labels, then the scores and then the weights, and raise at the first fault.
+
+        The error's row counts only the rows that are still kept. See `renumbered`.
+        """
+        positive = None if earlier_negative == -1 else self.rule.positives_if_plain(self.labels)
+        negative_label: int | None = 0
+        if positive is None:
+            positive, negative_label = self._judge_labels(earlier_negative, skip_missing)
+
         is_float32 = self.scores.dtype == np.float32
         self.scores = as_floats(self.scores, SCORE)
         if self.weights is not None:
             self.weights = as_floats(self.weights, WEIGHT).astype(np.float64, copy=False)
-        for role, column in ((SCORE, self.scores), (WEIGHT, self.weights)):
-            if column is not None and not skip_missing and _has_nan(column):
-                raise RowError(role, first(np.isnan(column)), math.nan, MISSING, _drop(role))
         if skip_missing:
             missing = np.isnan(self.scores)
             if self.weights is not None:
                 missing |= np.isnan(self.weights)
-            positive = self._without(missing, positive)
-        rows, positives = len(positive), int(np.count_nonzero(positive))
-        mass = rows if self.weights is None else _total(self.weights)
-        negative = negative if positives < rows else None
+            positive = self._drop_rows(missing, positive)
+        else:
+            _refuse_nan(self.scores, SCORE)
+            if self.weights is not None:
+                _refuse_nan(self.weights, WEIGHT)
+
+        rows = len(positive)
+        positives = int(np.count_nonzero(positive))
+        mass = rows if self.weights is None else _total_weight(self.weights)
         totals = Totals(
             positive_rows=positives,
             negative_rows=rows - positives,
             skipped=self.given - rows,
             mass=mass,
-            negative_label=negative,
+            negative_label=negative_label if positives < rows else None,
             has_float32=is_float32 and rows > 0,
         )
         scores = -self.scores if self.rule.lower_is_positive else self.scores
         return Batch(positive, scores, self.weights, totals, self.kept)
 
-    def _judged(self, earlier: int | None, skip_missing: bool) -> tuple[Bools, int | None]:
+    def _judge_labels(self, earlier: int | None, skip_missing: bool) -> tuple[Bools, int | None]:
         """Drop the rows to skip; return which are positive and how negatives are spelt."""
         verdicts = self.rule.verdicts(self.labels)
         left_out = verdicts == Verdict.IGNORED.value
         if skip_missing:
             left_out |= verdicts == Verdict.MISSING.value
-        verdicts = self._without(left_out, verdicts)
+        verdicts = self._drop_rows(left_out, verdicts)
         bad = verdicts >= Verdict.MISSING.value
         if bad.any():
-            raise self._bad_label(first(bad), verdicts)
-        met = {}
+            raise self._bad_label_error(first(bad), verdicts)
+
+        # Whichever of 0 and -1 came first is the negatives' label, and the other is an error.
+        first_row_by_label = {}
         for label, verdict in ((0, Verdict.ZERO), (-1, Verdict.MINUS_ONE)):
-            where = verdicts == verdict.value
-            if where.any():
-                met[label] = first(where)
-        negative = min(met, key=met.__getitem__, default=None) if earlier is None else earlier
-        for label, row in met.items():
+            has_label = verdicts == verdict.value
+            if has_label.any():
+                first_row_by_label[label] = first(has_label)
+        negative = earlier
+        if negative is None and first_row_by_label:
+            negative = min(first_row_by_label, key=first_row_by_label.__getitem__)
+        for label, row in first_row_by_label.items():
             if label != negative:
                 fault = f"follows {negative}, and labels cannot hold both 0 and -1"
                 raise RowError(LABEL, row, label, fault, MIXED_NEGATIVES)
         return verdicts == Verdict.POSITIVE.value, negative
 
-    def _bad_label(self, row: int, verdicts: Array) -> RowError:
-        labels, origin = self.labels, self._origin(row)
-        value = (
-            labels.values[labels.codes[origin]]
-            if isinstance(labels, Categorical)
-            else labels[origin]
-        )
+    def _bad_label_error(self, row: int, verdicts: Array) -> RowError:
+        """Return the error for a label that is missing or unknown, with the likeliest remedy."""
+        row_as_given = self._row_as_given(row)
+        if isinstance(self.labels, Categorical):
+            value = self.labels.values[self.labels.codes[row_as_given]]
+        else:
+            value = self.labels[row_as_given]
+
         if verdicts[row] == Verdict.MISSING:
-            return RowError(LABEL, row, value, MISSING, _drop(LABEL))
+            return RowError(LABEL, row, value, MISSING, _remedy_for_missing(LABEL))
         if self.rule.min_label is not None:
             remedy = f"Leave such rows out with `ignore_label={shown(value)}`."
             return RowError(LABEL, row, value, "is no grade, as it is not a number", remedy)
@@ -349,17 +394,16 @@ class _Unchecked:
 
     def _look_swapped(self) -> bool:
         """Say whether the labels are fractions and the scores are two classes."""
-        labels = (
-            self.labels.values
-            if isinstance(self.labels, Categorical)
-            else self.labels[:999].tolist()
-        )
-        fractions = any(isinstance(label, float) and label % 1 > 0 for label in labels)
-        scores = set(map(str, self.scores[:999].tolist()))
-        classes = all(s in ("0.0", "1.0", "-1.0") or "." not in s for s in scores)
-        return fractions and classes and len(scores) <= 2
+        if isinstance(self.labels, Categorical):
+            labels = self.labels.values
+        else:
+            labels = self.labels[:_ROWS_TO_JUDGE_A_SWAP].tolist()
+        has_fractions = any(isinstance(label, float) and label % 1 > 0 for label in labels)
+        scores = set(map(str, self.scores[:_ROWS_TO_JUDGE_A_SWAP].tolist()))
+        are_classes = all(score in ("0.0", "1.0", "-1.0") or "." not in score for score in scores)
+        return has_fractions and are_classes and len(scores) <= 2
 
-    def _without(self, left_out: Bools, column: Array) -> Array:
+    def _drop_rows(self, left_out: Bools, column: Array) -> Array:
         """Drop rows from the scores and weights, and return `column` without them."""
         if not left_out.any():
             return column
@@ -369,18 +413,22 @@ class _Unchecked:
         self.weights = None if self.weights is None else self.weights[keep]
         return column[keep]
 
-    def _origin(self, row: int) -> int:
+    def _row_as_given(self, row: int) -> int:
         return row if self.kept is None else int(self.kept[row])
 
     def renumbered(self, error: RowError) -> RowError:
-        return RowError(error.role, self._origin(error.row), error.value, error.fault, error.remedy)
+        """Return an error with the number that its row had among all that were given."""
+        row = self._row_as_given(error.row)
+        return RowError(error.role, row, error.value, error.fault, error.remedy)
 
 
-def _has_nan(values: Array) -> bool:
-    return len(values) > 0 and math.isnan(values.min())
+def _refuse_nan(values: Array, role: Role) -> None:
+    if len(values) > 0 and math.isnan(values.min()):  # `min` needs no mask, and so is quicker.
+        raise RowError(role, first(np.isnan(values)), math.nan, MISSING, _remedy_for_missing(role))
 
 
-def _total(weights: Floats) -> float:
+def _total_weight(weights: Floats) -> float:
+    """Return the sum of the weights, or raise at one that is negative or infinite."""
     bad = (weights < 0) | (weights == math.inf)
     if np.count_nonzero(bad):
         row = first(bad)
@@ -390,14 +438,15 @@ def _total(weights: Floats) -> float:
         return float(weights.sum())
 
 
-def _drop(role: Role) -> str:
+def _remedy_for_missing(role: Role) -> str:
     return f"Leave out the rows whose {role} is NaN or null."
 
 
 def as_probabilities(given: Array) -> Floats:
     """Return the rows' chances of getting a label, with 0 for one that is missing."""
     values = as_floats(given, SAMPLING_PROBABILITY).astype(np.float64)
-    if (bad := (values < 0) | (values > 1)).any():
+    bad = (values < 0) | (values > 1)
+    if bad.any():
         remedy = "Give each row's chance of getting a label, and not its inverse."
         row = first(bad)
         raise RowError(SAMPLING_PROBABILITY, row, values[row], "is not between 0 and 1", remedy)

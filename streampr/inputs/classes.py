@@ -8,6 +8,7 @@ is the number that it has.
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,11 +20,22 @@ from streampr.inputs.labels import Categorical, Label, LabelRule, Verdict
 from streampr.inputs.roles import LABEL, SCORE
 
 MAX_CLASSES = 100_000
+"""Above the classes of any usual model. More are most likely ids, and would fill the memory."""
 ROW_CODE = "row codes"
 """The name of a batch's column of those codes."""
 NEVER_SCORED = -1
 """The code of a row that has no highest score, as the model never scored it."""
-_IGNORED = 2
+_IGNORED_LABEL = 2
+"""Each class is checked with the labels 1 and 0. This third label marks the rows to leave out."""
+
+
+class _LabelTable(NamedTuple):
+    """What each distinct label is to the classes."""
+
+    class_index: Array
+    """The index of the label's class, or -1 if it is of no class."""
+    label_for_others: Array
+    """Its binary label for any other class: 0, `_IGNORED_LABEL`, or NaN if it is missing."""
 
 
 def one_against_the_rest(
@@ -35,29 +47,34 @@ def one_against_the_rest(
     skip_missing: bool = False,
 ) -> list[Batch]:
     """Check each class's column of scores, with the rows of that class as the positives."""
-    place, otherwise = _places(labels, classes, rule)
-    batches, own = [], LabelRule(None, _IGNORED, rule.lower_is_positive)
+    table = _look_up_labels(labels, classes, rule)
+    binary_rule = _binary_rule(rule)
+    batches = []
     for index, scores in enumerate(columns):
-        binary = np.where(place == index, np.float32(1), otherwise).take(labels.codes)
+        binary_by_code = np.where(table.class_index == index, np.float32(1), table.label_for_others)
+        binary = binary_by_code.take(labels.codes)
         with in_column(index, SCORE):
-            batches.append(check(binary, scores, weights, own, skip_missing=skip_missing))
-    return with_row_codes(batches, _highest(batches, classes))
+            batches.append(check(binary, scores, weights, binary_rule, skip_missing=skip_missing))
+    return with_row_codes(batches, _codes_of_highest_scores(batches, classes))
 
 
 def all_against_the_rest(
     labels: Categorical[object], classes: Sequence[Label], rule: LabelRule, matrix: Array
 ) -> Batch:
     """Return the rows of `one_against_the_rest` as one batch, in the order of the cells."""
-    place, otherwise = _places(labels, classes, rule)
-    cells: Array = place[labels.codes, None] == np.arange(len(classes))
-    if otherwise.any():
-        cells = cells + otherwise[labels.codes, None]
-    own = LabelRule(None, _IGNORED, rule.lower_is_positive)
-    batch = check(cells.reshape(-1), matrix.reshape(-1), None, own)
+    table = _look_up_labels(labels, classes, rule)
+    cells: Array = table.class_index[labels.codes, np.newaxis] == np.arange(len(classes))
+    if table.label_for_others.any():  # An ignored or missing label fills its whole row.
+        cells = cells + table.label_for_others[labels.codes, np.newaxis]
+    batch = check(cells.reshape(-1), matrix.reshape(-1), None, _binary_rule(rule))
     highest = batch.scores.reshape(-1, len(classes)).argmax(axis=1)
     codes = codes_of_classes(tuple(classes))[highest]
     [batch] = with_row_codes([batch], codes.repeat(len(classes)))
     return batch
+
+
+def _binary_rule(rule: LabelRule) -> LabelRule:
+    return LabelRule(ignore_label=_IGNORED_LABEL, lower_is_positive=rule.lower_is_positive)
 
 
 @lru_cache(maxsize=16)
@@ -72,20 +89,24 @@ def codes_of_classes(classes: tuple[Label, ...]) -> Indices:
 
 
 def with_row_codes(batches: Sequence[Batch], codes: Array) -> list[Batch]:
-    """Take batches that have all kept the same rows, and a code for each of those rows."""
+    """Return batches with a column of codes. All the batches must have kept the same rows."""
     return [batch._replace(extras={**batch.extras, ROW_CODE: codes}) for batch in batches]
 
 
 def with_label_counts(batches: Sequence[Batch]) -> list[Batch]:
-    """Take a batch for each label of the same rows. Each may have left out other rows."""
+    """Give each row the number of its labels as its code.
+
+    There is a batch for each label of the same rows, and each may have left out other rows.
+    """
     given = len(batches[0].scores) + batches[0].totals.skipped
     counts = np.zeros(given, np.int32)
     for batch in batches:
         counts[slice(None) if batch.kept is None else batch.kept] += batch.positive
-    return [
-        with_row_codes([batch], counts if batch.kept is None else counts[batch.kept])[0]
-        for batch in batches
-    ]
+    with_codes = []
+    for batch in batches:
+        codes = counts if batch.kept is None else counts[batch.kept]
+        with_codes += with_row_codes([batch], codes)
+    return with_codes
 
 
 def cells_with_label_counts(cells: Batch, labels: int) -> Batch:
@@ -100,35 +121,36 @@ def cells_with_label_counts(cells: Batch, labels: int) -> Batch:
     return cells
 
 
-def _highest(batches: Sequence[Batch], classes: Sequence[Label]) -> Array:
+def _codes_of_highest_scores(batches: Sequence[Batch], classes: Sequence[Label]) -> Array:
     """Return the code of the class with each row's highest score. The first of a tie wins."""
     highest = np.zeros(len(batches[0].scores), np.int32)
     best = batches[0].scores
-    for place, batch in enumerate(batches[1:], 1):
-        # The places only rise, so a maximum does what a masked assignment would do more slowly.
-        np.maximum(highest, (batch.scores > best) * np.int32(place), out=highest)
+    for index, batch in enumerate(batches[1:], start=1):
+        # This is `highest[is_higher] = index`, but quicker. It works because the index only rises.
+        is_higher = batch.scores > best
+        np.maximum(highest, is_higher * np.int32(index), out=highest)
         best = np.maximum(best, batch.scores)
     return codes_of_classes(tuple(classes))[highest]
 
 
-def _places(
+def _look_up_labels(
     labels: Categorical[object], classes: Sequence[Label], rule: LabelRule
-) -> tuple[Array, Array]:
-    """Return each distinct label's place among the classes, and what it is to the other classes."""
-    places = {label: place for place, label in enumerate(classes)}
-    place = np.full(len(labels.values), -1)
-    otherwise = np.zeros(len(labels.values), np.float32)
+) -> _LabelTable:
+    """Return the table of the distinct labels, or raise at one that is none of the classes."""
+    index_by_class = {label: index for index, label in enumerate(classes)}
+    class_index = np.full(len(labels.values), -1)
+    label_for_others = np.zeros(len(labels.values), np.float32)
     for code, value in enumerate(labels.values):
         if is_null(value):
-            otherwise[code] = math.nan
+            label_for_others[code] = math.nan
         elif value is Verdict.NEGATIVE:  # Unlabelled, and so of none of the classes.
             continue
         elif value is Verdict.IGNORED or value == rule.ignore_label:
-            otherwise[code] = _IGNORED
-        elif value in places:
-            place[code] = places[value]
+            label_for_others[code] = _IGNORED_LABEL
+        elif value in index_by_class:
+            class_index[code] = index_by_class[value]
         else:
             fault = f"is none of the classes {listed(classes)}"
             remedy = f"Name every class, or leave such rows out with `ignore_label={shown(value)}`."
             raise RowError(LABEL, first(labels.codes == code), value, fault, remedy)
-    return place, otherwise
+    return _LabelTable(class_index, label_for_others)

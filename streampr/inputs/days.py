@@ -16,7 +16,7 @@ The number is no multiple of seven, so a bucket does not gather one day of the w
 WEEK = 7
 """Rows must span so many days to show how their days scatter."""
 NO_DAY = 255
-"""For a row without a time."""
+"""The bucket of a row without a time. It is the highest value of the column's type."""
 
 
 def day_buckets(seconds: Floats) -> Array:
@@ -27,7 +27,7 @@ def day_buckets(seconds: Floats) -> Array:
     """
     with np.errstate(invalid="ignore"):
         days = np.floor(seconds / DAY).astype(np.int64)
-    buckets = (days & (DAY_BUCKETS - 1)).astype(np.uint8)
+    buckets = (days & (DAY_BUCKETS - 1)).astype(np.uint8)  # The remainder, but quicker than `%`.
     buckets[np.isnan(seconds)] = NO_DAY
     return buckets
 

@@ -12,12 +12,15 @@ from streampr.inputs.roles import Role
 _JOINERS = frozenset(map(chr, [0xAD, *range(0x200C, 0x2010), *range(0xE0020, 0xE0080)]))
 """Invisible, and part of words or emoji. Those that reorder a whole line are not among them."""
 _LONGEST_VALUE = 80
+"""The characters of a value in a message: about one line."""
 _LONGEST_LIST = 30
+"""The items of a list in a message. That is enough for the columns of most logs."""
 CREDENTIALS = re.compile(
     r"(?:(?<=s3://)|(?<=://)(?![^/:\s]*:\d+[/?]))([^/:?\s]*):(\S*?)@(?=[^/@?\s]*(?:[/?\s'\"]|$))"
 )
 """The user and the password in a URI. A password may hold slashes, as those of S3 do."""
 _USER = re.compile(r"(?<=://)[^/?\s]*@")
+"""A user without a password in a URI, which may be a token."""
 _QUERY = re.compile(r"""\?(?![/.?*[\s'"]|$)\S*?(?=['".,:;)\]]*(?:\s|$))""")
 """A question mark, and what follows it up to the punctuation of a sentence. One that is followed
 as no query is, such as that of `day=1?/`, belongs to a glob."""
@@ -72,9 +75,11 @@ def in_shape(shape: tuple[int, ...]) -> Iterator[None]:
     try:
         yield
     except RowError as error:
-        if sum(length > 1 for length in shape) > 1:
+        long_axes = [length for length in shape if length > 1]
+        if len(long_axes) > 1:
             index = list(map(int, np.unravel_index(error.row, shape)))
-            error.cause = f"Row {index}:{error.cause.partition(':')[2]}"
+            _, _, description = error.cause.partition(":")
+            error.cause = f"Row {index}:{description}"
         raise
 
 
@@ -97,7 +102,9 @@ def listed(values: Iterable[object]) -> str:
     """Return the first of `values`, quoted and separated by commas."""
     items = list(values)
     text = ", ".join(map(shown, items[:_LONGEST_LIST]))
-    return text if len(items) <= _LONGEST_LIST else f"{text} and {len(items) - _LONGEST_LIST} more"
+    if len(items) > _LONGEST_LIST:
+        text += f" and {len(items) - _LONGEST_LIST} more"
+    return text
 
 
 def redacted(text: str) -> str:
@@ -106,13 +113,16 @@ def redacted(text: str) -> str:
     >>> redacted("s3://key:se/cret@lake/day=1?region=x"), redacted("hdfs://host:9000/a@b")
     ('s3://lake/day=1', 'hdfs://host:9000/a@b')
     """
-    before, mark, rest = _USER.sub("", CREDENTIALS.sub("", text)).partition("://")
-    return before + mark + _QUERY.sub("", rest)
+    text = CREDENTIALS.sub("", text)
+    text = _USER.sub("", text)
+    before_uri, separator, rest = text.partition("://")
+    return before_uri + separator + _QUERY.sub("", rest)
 
 
 def reason_of(error: object) -> str:
     """Return another library's error as part of a sentence. It may name a URI without a scheme."""
-    return _QUERY.sub("", redacted(" ".join(str(error).split()))).rstrip(".")
+    one_line = " ".join(str(error).split())
+    return _QUERY.sub("", redacted(one_line)).rstrip(".")
 
 
 def printable(text: str) -> str:

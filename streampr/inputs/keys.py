@@ -1,4 +1,8 @@
-"""The keys of groups: one for each row, made of one part or several."""
+"""The keys of groups: one for each row, made of one *part* or of a tuple of several.
+
+`as_key` takes a key from Python as it is. `parse_key` takes one from a log, where 7, 7.0 and "7"
+are the same key.
+"""
 
 import math
 import re
@@ -24,10 +28,17 @@ SavedKey = bool | int | float | str | Sequence["SavedKey"] | dict[str, str] | No
 """A key as JSON."""
 
 _NO_KEY = frozenset(["", "NaN", "nan", "NaT", "<NA>", "null", "NULL", "\\N"])
+"""The spellings of a missing key. There are fewer than for a number, as "NA" may be a name."""
 _TRUTHS = {"true": True, "false": False}
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,18}|-0(?=\.))(\.0+)?")
+"""Matches a whole number without leading zeros, perhaps with ".0". Group 1 is the number."""
 _NUMERAL = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:")
+_INTEGER_KEY_LIMIT = 10**19
+"""`_WHOLE` matches up to 19 digits, so a larger number is text however it came."""
+_LONGEST_FLOAT32_TEXT = 12
+_LARGEST_FLOAT32_FRACTION = 1e7
+"""Only a float with more characters, and below this size, may be a float32 that was widened."""
 
 
 @dataclass(frozen=True)
@@ -54,14 +65,16 @@ class Grouping:
         """Raise if some saved groups have one of these columns, and cut it in another way."""
         saved_columns = {name.casefold() for name in saved.by}
         for column in self.by:
-            ours, theirs = self.ranges_of(column), saved.ranges_of(column)
-            if column.casefold() not in saved_columns or _edges(ours) == _edges(theirs):
+            if column.casefold() not in saved_columns:
                 continue
-            if theirs is None:
+            saved_ranges = saved.ranges_of(column)
+            if _edges(self.ranges_of(column)) == _edges(saved_ranges):
+                continue
+            if saved_ranges is None:
                 cause = f"{whose} has a group for each value of {shown(column)}, and no ranges."
                 raise InputError(cause, "Save it with the same `bins=`.")
             cause = f"{whose} has other ranges of {shown(column)}."
-            raise InputError(cause, f'Give `bins="{theirs.as_typed()}"`, or save it anew.')
+            raise InputError(cause, f'Give `bins="{saved_ranges.as_typed()}"`, or save it anew.')
 
     def to_json(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name != "ranges"}
@@ -83,12 +96,16 @@ class Grouping:
     def key_without_query(self, key: Key) -> Key:
         """Return the key of the group that a query lies in."""
         parts = parts_of(key)
-        return key_of(parts[: len(self.by) - 1] + parts[len(self.by) :])
+        query_position = len(self.by) - 1
+        return key_of(parts[:query_position] + parts[query_position + 1 :])
 
     @property
     def names(self) -> list[str]:
-        period = f"{self.time} ({self.every}, {self.timezone})"
-        return [*self.by, period] if self.every else [*self.by]
+        """A name for each part of a key. That of a period is like "time (1d, UTC)"."""
+        names = list(self.by)
+        if self.every:
+            names.append(f"{self.time} ({self.every}, {self.timezone})")
+        return names
 
 
 def _edges(ranges: Ranges | None) -> tuple[float, ...] | None:
@@ -101,34 +118,37 @@ def keys_of(groups: object, scores: Array) -> Categorical[Key]:
         groups = np.fromiter(groups, object, len(groups))
     if hasattr(groups, "columns"):  # A table, which as one array would have one type.
         names = getattr(groups, "column_names", groups.columns)
-        parts = [_coded(_column(groups[name]), scores) for name in names]  # type: ignore[index]
+        parts = [_key_of_each_row(_as_key_array(groups[name]), scores) for name in names]  # type: ignore[index]
         return combined(parts) if len(parts) > 1 else parts[0]
     if isinstance(groups, tuple):
-        arrays = list(map(_column, groups))
-        is_flat = len(arrays) > 1 and all(a.ndim == 0 for a in arrays)
-        if not arrays or (is_flat and len(arrays) in (scores.size, *scores.shape[:1])):
+        arrays = list(map(_as_key_array, groups))
+        has_single_values = len(arrays) > 1 and all(array.ndim == 0 for array in arrays)
+        has_one_for_each_row = len(arrays) in (scores.size, *scores.shape[:1])
+        if not arrays or (has_single_values and has_one_for_each_row):
             raise InputError(
                 f"The tuple of groups {shown(groups)} could be one key, or a key for each row.",
                 "Give a list: of a key for each row or query, or of the one key for all.",
             )
-        return combined([_coded(array, scores) for array in arrays])
-    array = _column(groups)
-    if array.ndim == 2 and len(array) == scores.size != array.size:
-        return combined([_coded(column, scores) for column in array.T])
-    return _coded(array, scores)
+        return combined([_key_of_each_row(array, scores) for array in arrays])
+    array = _as_key_array(groups)
+    has_a_column_for_each_part = array.ndim == 2 and len(array) == scores.size != array.size
+    if has_a_column_for_each_part:
+        return combined([_key_of_each_row(column, scores) for column in array.T])
+    return _key_of_each_row(array, scores)
 
 
-def _column(values: object) -> Array:
+def _as_key_array(values: object) -> Array:
     """Return keys as an array, keeping the zone that NumPy would drop from their times."""
-    if getattr(getattr(values, "type", None), "tz", None) and hasattr(values, "to_pylist"):
+    arrow_zone = getattr(getattr(values, "type", None), "tz", None)
+    if arrow_zone and hasattr(values, "to_pylist"):
         return np.array(values.to_pylist(), object)
-    if getattr(getattr(values, "dtype", None), "time_zone", None):
-        assert hasattr(values, "to_list")
+    polars_zone = getattr(getattr(values, "dtype", None), "time_zone", None)
+    if polars_zone and hasattr(values, "to_list"):
         return np.array(values.to_list(), object)
     return as_array(values, "groups")
 
 
-def _coded(array: Array, scores: Array) -> Categorical[Key]:
+def _key_of_each_row(array: Array, scores: Array) -> Categorical[Key]:
     values, codes = Categorical.of(array, "groups")
     if codes.ndim == 1 and scores.ndim > 1 and len(codes) == len(scores):  # A key for each query.
         codes = codes[:, None]
@@ -140,9 +160,15 @@ def combined(parts: Sequence[Categorical[Key]]) -> Categorical[Key]:
     """Return keys that are tuples, with an element from each part."""
     keys: list[Key] = [(value,) for value in parts[0].values]
     codes = parts[0].codes
-    for values, more in parts[1:]:
-        pairs, codes = np.unique(codes.astype(np.int64) * len(values) + more, return_inverse=True)
-        keys = [(*keys[pair // len(values)], values[pair % len(values)]) for pair in pairs.tolist()]
+    for values, part_codes in parts[1:]:
+        # A row's key so far and its next part become one number, of which the distinct are kept.
+        pair_of_row = codes.astype(np.int64) * len(values) + part_codes
+        pairs, codes = np.unique(pair_of_row, return_inverse=True)
+        key_codes, value_codes = np.divmod(pairs, len(values))
+        keys = [
+            (*keys[key_code], values[value_code])
+            for key_code, value_code in zip(key_codes.tolist(), value_codes.tolist(), strict=True)
+        ]
     return Categorical(keys, codes)
 
 
@@ -154,24 +180,33 @@ def concatenated(columns: Sequence[Categorical[Value]]) -> Categorical[Value]:
 
 def with_one_list(columns: Sequence[Categorical[Value]]) -> tuple[list[Value], list[Array]]:
     """Return the distinct keys of several columns, and each column's codes among those."""
-    keys, numbers = numbered([column.values for column in columns])
-    return keys, [
-        codes if np.array_equal(new, np.arange(len(new))) else new.astype(np.uint32).take(codes)
-        for new, (_, codes) in zip(numbers, columns, strict=True)
-    ]
+    keys, new_codes_by_column = numbered([column.values for column in columns])
+    recoded = []
+    for column, new_codes in zip(columns, new_codes_by_column, strict=True):
+        if np.array_equal(new_codes, np.arange(len(new_codes))):
+            recoded.append(column.codes)
+        else:
+            recoded.append(new_codes.astype(np.uint32).take(column.codes))
+    return keys, recoded
 
 
 def numbered(lists: Sequence[list[Value]]) -> tuple[list[Value], list[Indices]]:
     """Return the distinct keys of several lists, and where each list's keys are among those."""
-    if all(map(continues, lists[1:], lists)) and len(set(lists[-1])) == len(lists[-1]):
-        return lists[-1], [np.arange(len(keys)) for keys in lists]
-    index: dict[Value, int] = {}
-    numbers = [[index.setdefault(key, len(index)) for key in keys] for keys in lists]
-    return list(index), [np.array(own, np.intp) for own in numbers]
+    last = lists[-1]
+    lists_only_grow = all(map(continues, lists[1:], lists))
+    if lists_only_grow and len(set(last)) == len(last):
+        return last, [np.arange(len(keys)) for keys in lists]
+
+    index_by_key: dict[Value, int] = {}
+    indices_by_list = []
+    for keys in lists:
+        indices = [index_by_key.setdefault(key, len(index_by_key)) for key in keys]
+        indices_by_list.append(np.array(indices, np.intp))
+    return list(index_by_key), indices_by_list
 
 
 def continues(keys: list[Value], earlier: list[Value]) -> bool:
-    """Say whether a list begins with an earlier one, as the keys of a log's pieces often do."""
+    """Say whether a list begins with an earlier one, as the keys of a log's batches often do."""
     return keys is earlier or keys[: len(earlier)] == earlier
 
 
@@ -183,8 +218,10 @@ def as_key(value: object) -> Key:
         [value] = Categorical.of(np.array([value]), "groups").values
     if is_null(value):
         return None
-    if isinstance(value, bool | str):
-        return value if isinstance(value, bool) else str.__str__(value)
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)  # The text itself, also of an enum member.
     if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return int(value) if value % 1 == 0 else float(value)
     if isinstance(value, datetime):
@@ -211,24 +248,37 @@ def parse_key(value: object) -> Key:
     >>> [parse_key(value) for value in (3.0, "3.0", " TRUE", 2.5, "NaN", "2026-01-31 09:30:00")]
     [3, 3, True, '2.5', None, '2026-01-31T09:30:00']
     """
-    if type(value) is int and abs(value) < 10**19:
+    if type(value) is int and abs(value) < _INTEGER_KEY_LIMIT:
         return value
     if is_null(value):
         return None
     text = unicodedata.normalize("NFC", str(value)).strip()
     if text in _NO_KEY:
         return None
-    if not text[-1].isdigit() and text[-1] != "Z":
+    may_be_number_or_time = text[-1].isdigit() or text[-1] == "Z"
+    if not may_be_number_or_time:
         return _TRUTHS.get(text.lower(), text)
     if whole := _WHOLE.fullmatch(text):
         return int(whole[1])
     with suppress(ValueError):
         if _ISO_TIME.match(text):
             return datetime.fromisoformat(text).isoformat().removesuffix("T00:00:00")
-        # A float32 that was widened has digits that mean nothing.
-        if len(text) > 12 and repr(number := float(text)) == text and abs(number) < 1e7:
-            return str(np.float32(number)) if float(np.float32(number)) == number else text
+        if len(text) > _LONGEST_FLOAT32_TEXT:
+            return _without_widened_digits(text)
     return text
+
+
+def _without_widened_digits(text: str) -> str:
+    """Return a float32 that was written as a float64 with its own digits, and other numbers as is.
+
+    >>> _without_widened_digits("0.10000000149011612"), _without_widened_digits("0.1234567890123")
+    ('0.1', '0.1234567890123')
+    """
+    number = float(text)
+    if repr(number) != text or not abs(number) < _LARGEST_FLOAT32_FRACTION:
+        return text
+    narrowed = np.float32(number)
+    return str(narrowed) if float(narrowed) == number else text
 
 
 def respelt(key: Key) -> Key:
@@ -250,13 +300,15 @@ def period_of(key: Key) -> datetime:
 
 
 def key_of(parts: Sequence[Key]) -> Key:
+    """Return the key that has these parts. A key of one part is no tuple."""
     return parts[0] if len(parts) == 1 else tuple(parts)
 
 
 def in_order(key: Key) -> tuple[Key, ...]:
     """Return what sorts keys of any mix of types, with None last.
 
-    "08" sorts as a number, and a range as its lowest number.
+    The first item names the kind of key, so that only keys of one kind are compared. Numbers are
+    of the kind "0", which sorts first, as are text such as "08", and a range by its lowest number.
     """
     if type(key) is int:
         return ("0", key)
@@ -268,7 +320,9 @@ def in_order(key: Key) -> tuple[Key, ...]:
         return ("tuple", tuple(map(in_order, key)))
     if isinstance(key, datetime):
         return ("datetime", key.tzinfo is None, key)
-    return ("~",) if key is None else ("0" if isinstance(key, Real) else type(key).__name__, key)
+    if key is None:
+        return ("~",)  # It sorts after every letter.
+    return ("0" if isinstance(key, Real) else type(key).__name__, key)
 
 
 def key_text(part: object) -> str:
@@ -281,6 +335,7 @@ def key_text(part: object) -> str:
 
 
 def key_to_json(key: Key) -> SavedKey:
+    """Return a key as JSON holds it: a tuple as a list, and a date as an object of one field."""
     if isinstance(key, tuple):
         return list(map(key_to_json, key))
     if isinstance(key, date):

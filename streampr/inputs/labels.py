@@ -45,9 +45,11 @@ class Categorical(NamedTuple, Generic[Value]):
 
     @staticmethod
     def of(column: Array, name: str) -> "Categorical[object]":
-        if column.dtype.kind in "biufM":
+        """Return an array of any shape as Python's values and codes. `name` is for an error."""
+        if column.dtype.kind in "biufM":  # Bools, numbers and times.
             values, codes = np.unique(column, return_inverse=True)
-            values = values.astype("M8[us]") if _finer_than_python(values.dtype) else values
+            if _finer_than_python(values.dtype):
+                values = values.astype("datetime64[us]")
             return Categorical(values.tolist(), codes.reshape(column.shape))
         try:
             items, codes = Categorical.of_list(column.reshape(-1).tolist())
@@ -59,9 +61,8 @@ class Categorical(NamedTuple, Generic[Value]):
     def of_list(items: Sequence[Item]) -> "Categorical[Item]":
         """Code Python values, in the order in which they first come."""
         index = {item: code for code, item in enumerate(dict.fromkeys(items))}
-        return Categorical(
-            list(index), np.fromiter(map(index.__getitem__, items), np.intp, len(items))
-        )
+        codes = np.fromiter(map(index.__getitem__, items), np.intp, len(items))
+        return Categorical(list(index), codes)
 
 
 class RuleSettings(TypedDict, total=False):
@@ -96,12 +97,20 @@ class LabelRule:
         rate: object = None,
         min_label: object = None,
     ) -> Self:
-        labels = as_label(pos_label, "pos_label"), as_label(ignore_label, "ignore_label")
+        """Check the settings as a user gave them, and return their rule."""
+        positive = as_label(pos_label, "pos_label")
+        ignored = as_label(ignore_label, "ignore_label")
         share = None if rate is None else as_number(rate, "negative rate", 0, 1, "(]")
         grade = None
         if min_label is not None:
             grade = as_number(min_label, "lowest positive label", -math.inf, math.inf, "()")
-        rule = cls(*labels, bool(lower_is_positive), share, grade)
+        rule = cls(
+            pos_label=positive,
+            ignore_label=ignored,
+            lower_is_positive=bool(lower_is_positive),
+            negative_rate=share,
+            min_label=grade,
+        )
         if rule.pos_label is not None and rule.min_label is not None:
             cause = "The positive labels are named in two ways."
             raise InputError(cause, "Give `pos_label=` or `min_label=`.")
@@ -132,6 +141,7 @@ class LabelRule:
 
     @property
     def sign(self) -> float:
+        """What scores are multiplied by, so that a higher one is more likely positive."""
         return -1.0 if self.lower_is_positive else 1.0
 
     @property
@@ -139,6 +149,7 @@ class LabelRule:
         return 1 if self.pos_label is None else self.pos_label
 
     def verdict(self, label: object) -> Verdict:
+        """Return what one label means under this rule."""
         if isinstance(label, Verdict):  # A row that has no label, and is taken as negative.
             return label
         if is_null(label):
@@ -153,36 +164,46 @@ class LabelRule:
             return Verdict.POSITIVE
         if self.pos_label is not None:
             return Verdict.NEGATIVE
-        return Verdict.ZERO if label == 0 else Verdict.MINUS_ONE if label == -1 else Verdict.UNKNOWN
+        if label == 0:
+            return Verdict.ZERO
+        if label == -1:
+            return Verdict.MINUS_ONE
+        return Verdict.UNKNOWN
 
     def verdicts(self, labels: Array | Categorical[object]) -> Array:
         """Return the verdict on each of a flat column of labels."""
         if isinstance(labels, Categorical):
             return np.array(list(map(self.verdict, labels.values)), np.int8).take(labels.codes)
-        rest = Verdict.NEGATIVE if self.names_positives else Verdict.UNKNOWN
-        verdicts = np.full(len(labels), rest, np.int8)
+        default = Verdict.NEGATIVE if self.names_positives else Verdict.UNKNOWN
+        verdicts = np.full(len(labels), default, np.int8)
         if self.min_label is not None:
-            verdicts += (labels >= self.min_label) * np.int8(Verdict.POSITIVE - rest)
+            _assign_where(labels >= self.min_label, verdicts, Verdict.POSITIVE)
         for label in (0, -1, self.positive, self.ignore_label):
             if isinstance(label, int | float):
-                # Arithmetic, since assigning through a mask is slow when the mask is irregular.
-                verdicts += _equal(labels, label) * (np.int8(self.verdict(label)) - verdicts)
+                _assign_where(_equal(labels, label), verdicts, self.verdict(label))
         if labels.dtype.kind == "f":
             verdicts[np.isnan(labels)] = Verdict.MISSING
         return verdicts
 
-    def zeros_and_ones(self, labels: Array | Categorical[object]) -> tuple[Bools, int] | None:
-        """Return which labels are positive, and how many, if they are plain 0s and 1s."""
+    def positives_if_plain(self, labels: Array | Categorical[object]) -> Bools | None:
+        """Return which labels are positive if all are plain 0s and 1s, and otherwise None.
+
+        This is the usual case, and is much quicker than `verdicts`.
+        """
         if isinstance(labels, Categorical) or self.names_positives or self.ignore_label == 0:
             return None
-        kind = labels.dtype.kind
-        if kind not in "biuf":
+        if labels.dtype.kind == "b":
+            return labels
+        if labels.dtype.kind not in "iuf":
             return None
-        positive: Bools = labels if kind == "b" else labels == 1
-        positives = int(np.count_nonzero(positive))
-        return (
-            (positive, positives) if kind == "b" or positives == np.count_nonzero(labels) else None
-        )
+        positive: Bools = labels == 1
+        others_are_zero = np.count_nonzero(positive) == np.count_nonzero(labels)
+        return positive if others_are_zero else None
+
+
+def _assign_where(mask: Bools, verdicts: Array, verdict: Verdict) -> None:
+    """Do `verdicts[mask] = verdict` by arithmetic, which is quicker if the mask is irregular."""
+    verdicts += mask * (np.int8(verdict) - verdicts)
 
 
 def _equal(labels: Array, label: int | float) -> Bools:
@@ -193,15 +214,17 @@ def _equal(labels: Array, label: int | float) -> Bools:
 
 
 def _finer_than_python(dtype: np.dtype) -> bool:
-    return dtype.kind == "M" and not np.can_cast(dtype, "M8[us]")
+    return dtype.kind == "M" and not np.can_cast(dtype, "datetime64[us]")
 
 
 def _plain(value: object) -> object:
+    """Return a scalar of NumPy's as Python's, and bytes as text."""
     value = value.item() if isinstance(value, np.generic) else value
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
 
 def as_label(label: object, name: str) -> Label | None:
+    """Return a label that a user has named as a plain Python value, or raise if it is none."""
     if label is None:
         return None
     array = np.asarray(label, object) if isinstance(label, str) else as_array(label, name)

@@ -31,11 +31,13 @@ def as_floats(values: Array, role: Role) -> Array:
         _refuse_rounding(values, floats, role)
         return floats
     if dtype.kind in "OUST" or not len(values):
-        return np.array([_as_float(v, role, row) for row, v in enumerate(values.tolist())], float)
+        numbers = [_as_float(value, role, row) for row, value in enumerate(values.tolist())]
+        return np.array(numbers, float)
     raise RowError(role, 0, values[0], f"is a {dtype.name}, not a real number")
 
 
 def _refuse_rounding(values: Array, floats: Floats, role: Role) -> None:
+    """Raise at the first value that its float64 does not equal."""
     if values.dtype.kind == "f":
         rounded = (floats != values) & ~np.isnan(floats)
     elif np.count_nonzero(np.abs(floats) >= EXACT_INTEGERS):
@@ -48,6 +50,7 @@ def _refuse_rounding(values: Array, floats: Floats, role: Role) -> None:
 
 
 def _as_float(value: object, role: Role, row: int) -> float:
+    """Return one of Python's values as a float. A whole number must fit exactly."""
     if isinstance(value, np.ndarray) or not isinstance(value, Real | Decimal | np.bool_):
         if getattr(value, "ndim", 0) == 0 and is_null(value):
             return math.nan
@@ -77,7 +80,7 @@ def as_thresholds(values: object, name: str) -> Floats:
 
 def as_threshold(value: object) -> float:
     """Return one threshold as the float64 that scores are compared with."""
-    if type(value) is float and value == value:
+    if type(value) is float and not math.isnan(value):
         return value
     floats = as_thresholds(value, "threshold")
     if len(floats) != 1:
@@ -102,8 +105,11 @@ def among_float32(threshold: float, inclusive: bool) -> float:
     (0.699999988079071, 0.7)
     """
     rounded = float(nearest_float32(threshold))
-    is_its_name = rounded == threshold or float(str(np.float32(rounded))) == threshold
-    return (min if inclusive else max)(threshold, rounded) if is_its_name else threshold
+    as_written = float(str(np.float32(rounded)))
+    if threshold not in (rounded, as_written):
+        return threshold
+    # Both spellings must fall on the same side: flagged if inclusive, and otherwise not.
+    return min(threshold, rounded) if inclusive else max(threshold, rounded)
 
 
 def with_float32(cuts: Floats) -> Floats:
@@ -127,13 +133,17 @@ def as_count(value: object, name: str, least: int, most: int) -> int:
 def as_number(value: object, name: str, least: float, most: float, ends: str = "[]") -> float:
     """Return a setting that must lie in a range, whose `ends` are included as in "(]"."""
     number = float(value) if isinstance(value, Real | Decimal) else math.nan
-    above = number >= least if ends[0] == "[" else number > least
-    if not above or not (number <= most if ends[1] == "]" else number < most):
-        limits = f"{'at least' if ends[0] == '[' else 'above'} {least}"
-        if most < math.inf:
-            limits += f" and {'at most' if ends[1] == ']' else 'below'} {most}"
-        raise InputError(f"The {name} must be a finite number {limits}, not {shown(value)}.")
-    return number
+    includes_least = ends[0] == "["
+    includes_most = ends[1] == "]"
+    is_high_enough = number >= least if includes_least else number > least
+    is_low_enough = number <= most if includes_most else number < most
+    if is_high_enough and is_low_enough:
+        return number
+
+    limits = f"at least {least}" if includes_least else f"above {least}"
+    if most < math.inf:
+        limits += f" and at most {most}" if includes_most else f" and below {most}"
+    raise InputError(f"The {name} must be a finite number {limits}, not {shown(value)}.")
 
 
 def share_of_percentage(text: str) -> float:

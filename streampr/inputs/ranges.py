@@ -59,7 +59,7 @@ class Ranges:
         """Return the text of the option that gives these edges, or else these quantiles."""
         if not self.edges:
             return f"{self.column}={self.quantiles}"
-        ending = "," if len(self.edges) == 1 else ""
+        ending = "," if len(self.edges) == 1 else ""  # Or the edge could be a number of quantiles.
         return f"{self.column}={','.join(map(number_text, self.edges))}{ending}"
 
     def to_json(self) -> dict[str, Any]:
@@ -106,6 +106,7 @@ def as_ranges(given: object) -> tuple[Ranges, ...]:
 
 
 def _parsed(text: object) -> Ranges:
+    """Parse text such as "distance=500,1000" or "distance=5"."""
     if not isinstance(text, str) or not all(part.strip() for part in text.rpartition("=")):
         raise InputError(f"{shown(text)} does not say how to cut a column into ranges.", _FORMS)
     column, _, cuts = text.rpartition("=")
@@ -115,6 +116,7 @@ def _parsed(text: object) -> Ranges:
 
 
 def _ranges_of(column: str, cuts: object) -> Ranges:
+    """Return a column's ranges, given a whole number of quantiles, or else their edges."""
     if not isinstance(cuts, Integral):
         is_several = isinstance(cuts, Iterable) and not isinstance(cuts, str)
         edges = _checked_edges(column, cuts if is_several else [cuts])

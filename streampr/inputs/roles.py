@@ -38,7 +38,7 @@ class ColumnKind(StrEnum):
 
 
 class Role(NamedTuple):
-    """What one column is read for. It is a tuple, since every piece of a log is keyed by roles.
+    """What one column is read for. It is a tuple, since every batch of a log is keyed by roles.
 
     >>> str(Role(ColumnKind.SCORE)), str(Role(ColumnKind.SCORE, 1))
     ('score', 'score[1]')
@@ -50,7 +50,7 @@ class Role(NamedTuple):
     is_many: bool = False
     """Whether it stands for all the columns of its kind, as a column of lists of scores does."""
     is_optional: bool = False
-    """Whether a partition may lack the column. A piece that has it has the `required` role."""
+    """Whether a partition may lack the column. A batch that has it has the `required` role."""
 
     @property
     def optional(self) -> "Role":

@@ -36,8 +36,8 @@ AnyShaped = TypeVar("AnyShaped", bound=Shaped)
 def aligned(values: AnyShaped, name: str, scores: Shaped) -> AnyShaped:
     """Return an array or a tensor flat, if it has the scores' shape apart from axes of length 1."""
     if values.shape != scores.shape and values.squeeze().shape != scores.squeeze().shape:
-        is_pair = name == "labels" and tuple(scores.shape) == (math.prod(values.shape), 2)
-        remedy = TWO_COLUMNS if is_pair else "Give one for each score."
+        has_two_columns = name == "labels" and tuple(scores.shape) == (math.prod(values.shape), 2)
+        remedy = TWO_COLUMNS if has_two_columns else "Give one for each score."
         if name != "labels" and scores.ndim > 1:
             remedy += f" For one along the first axis, give the shape ({len(scores)}, 1)."
         raise InputError(

@@ -8,6 +8,7 @@ from streampr.inputs.errors import InputError, shown
 from streampr.inputs.numbers import as_thresholds
 
 MAX_POINTS = 100_000
+"""More thresholds are most likely a slip in a range's step."""
 _FORMS = "Give a range such as 0:0.9:0.1 (start, end, step), or a list such as 0.3,0.5."
 
 
@@ -25,7 +26,9 @@ def as_threshold_list(given: object) -> list[float]:
         if len(numbers) == 1:
             values += numbers
         elif len(numbers) == 3 and all(map(math.isfinite, numbers)):
-            values += _range(item, *(Fraction(Decimal(repr(number))) for number in numbers))
+            # As exact fractions, three steps of 0.1 reach 0.3. As floats, they would pass it.
+            start, end, step = (Fraction(Decimal(repr(number))) for number in numbers)
+            values += _range(item, start, end, step)
         else:
             raise InputError(f"The thresholds cannot include {shown(item)}.", _FORMS)
         _refuse_too_many(len(values))

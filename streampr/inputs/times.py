@@ -27,6 +27,13 @@ DAY = 86400
 DAY_AND_MONTH = r"(?:^|[^\d./:-])(?P<a>\d\d?)[-/.](?P<b>\d\d?)[-/.]\d\d"
 """Finds a date in figures that does not start with a year of four."""
 
+_LARGEST_OFFSET = 14 * 3600
+"""No zone's clock is further from UTC."""
+_DEFAULT_DATES = datetime(2000, 1, 1), datetime(2004, 3, 1)
+"""Text is parsed with each of these for what it lacks. They differ in the year and in the month."""
+_SHORTEST_DURATION = 1e-3
+"""Epoch seconds as float64 are exact to well under a millisecond, but not to a nanosecond."""
+
 DateOrder = Literal["dmy", "mdy"] | None
 
 
@@ -58,37 +65,52 @@ def parse_time(text: str, order: DateOrder = None) -> datetime | None:
 
     with suppress(ValueError):  # A span such as a week, "2026-01-05/2026-01-11", is its start.
         return datetime.fromisoformat(re.sub(r"/\d{4}-.*", "", text.strip()))
+
     text = re.sub(r"(UTC|GMT)(?=[+-])", "", text.upper())  # dateutil would reverse the sign.
     figures = re.search(DAY_AND_MONTH, text)
-    a, b = (int(figures["a"]), int(figures["b"])) if figures else (0, 0)
-    day_first = bool(figures) and (order == "dmy" if order else a > 12)
+    day_and_month = None
+    day_first = False
+    if figures:
+        left = int(figures["a"])
+        right = int(figures["b"])
+        if not order and left != right and max(left, right) <= 12:
+            return None  # Either could be the month.
+        day_first = order == "dmy" if order else left > 12
+        day_and_month = (left, right) if day_first else (right, left)
+
     try:
-        first, second = (
-            parser.parse(text, _info(), default=default, dayfirst=day_first, tzinfos=_offset)
-            for default in (datetime(2000, 1, 1), datetime(2004, 3, 1))
+        time, time_by_other_default = (
+            parser.parse(
+                text, _parser_settings(), default=default, dayfirst=day_first, tzinfos=_zone_offset
+            )
+            for default in _DEFAULT_DATES
         )
     except (ValueError, OverflowError):
         return None
-    doubtful = not order and a != b and max(a, b) <= 12
-    swapped = figures and (first.day, first.month) != ((a, b) if day_first else (b, a))
-    # The two differ if the text lacks a year or a month.
-    return None if first != second or doubtful or swapped else first
+    if time != time_by_other_default:  # The text lacks a year or a month.
+        return None
+    if day_and_month and day_and_month != (time.day, time.month):  # dateutil has swapped the two.
+        return None
+    return time
 
 
 @cache
-def _info() -> "parserinfo":
+def _parser_settings() -> "parserinfo":
     from dateutil import parser
 
     class FixedCentury(parser.parserinfo):
         def convertyear(self, year: int, century_specified: bool = False) -> int:
             """Follow POSIX. dateutil's own rule moves with today's date."""
-            return year if century_specified or year > 99 else year + (2000 if year < 69 else 1900)
+            if century_specified or year > 99:
+                return year
+            return year + (2000 if year < 69 else 1900)
 
     return FixedCentury()
 
 
-def _offset(zone: str | None, seconds: int | None) -> int | None:
-    if (seconds is None and zone) or abs(seconds or 0) > 14 * 3600:
+def _zone_offset(zone: str | None, seconds: int | None) -> int | None:
+    """Accept for dateutil an offset in figures, and refuse a zone that is only abbreviated."""
+    if (seconds is None and zone) or abs(seconds or 0) > _LARGEST_OFFSET:
         raise ValueError  # CST is in Chicago, in Havana and in Beijing.
     return seconds
 
@@ -107,7 +129,7 @@ def as_duration(value: object, name: str) -> float:
         seconds = float(np.timedelta64(value) / np.timedelta64(1, "s"))
     elif isinstance(value, Real) and not isinstance(value, bool):
         seconds = float(value)
-    if not 1e-3 <= seconds < LATEST:
+    if not _SHORTEST_DURATION <= seconds < LATEST:
         raise InputError(
             f"The {name} must be a duration of a millisecond or more, not {shown(value)}.",
             "Give one such as 30s, 15m, 1h30m, 7d or 2w.",
@@ -121,13 +143,18 @@ def as_times(times: object, rows: Array, kept: Indices | None = None) -> Floats:
     A datetime without a zone is in UTC.
     """
     if getattr(getattr(times, "dtype", None), "tz", None):  # pandas would make an object of each.
-        times = np.asarray(times, "M8[us]")
+        times = np.asarray(times, "datetime64[us]")
     given = as_array(times, "times")
-    seconds = per_row(_seconds(given.reshape(-1)).reshape(given.shape), "times", rows)
-    seconds = seconds if kept is None else seconds[kept]
-    if (bad := ~(np.abs(seconds) < LATEST)).any():
-        value = seconds[first(bad)]
-        row = first(bad) if kept is None else int(kept[first(bad)])
+    given_seconds = _epoch_seconds(given.reshape(-1)).reshape(given.shape)
+    seconds = per_row(given_seconds, "times", rows)
+    if kept is not None:
+        seconds = seconds[kept]
+
+    is_valid = np.abs(seconds) < LATEST
+    if not is_valid.all():
+        index = first(~is_valid)
+        value = seconds[index]
+        row = index if kept is None else int(kept[index])
         if math.isnan(value):
             raise RowError(TIME, row, value, MISSING)
         remedy = "Numbers are epoch seconds: divide milliseconds by 1000."
@@ -136,27 +163,30 @@ def as_times(times: object, rows: Array, kept: Indices | None = None) -> Floats:
 
 
 def as_time(value: object) -> float:
+    """Return one time in epoch seconds."""
     return float(as_times(value, np.empty(1))[0])
 
 
-def _seconds(values: Array) -> Floats:
+def _epoch_seconds(values: Array) -> Floats:
     if values.dtype.kind == "M":
-        seconds: Floats = (values.astype("M8[us]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        since_epoch = values.astype("datetime64[us]") - np.datetime64(0, "s")
+        seconds: Floats = since_epoch / np.timedelta64(1, "s")
         return seconds
     if values.dtype.kind in "OU":
-        values = np.array(list(map(_number, values.tolist())), object)
+        values = np.array(list(map(_as_epoch_seconds_if_time, values.tolist())), object)
     elif values.dtype.kind in "iu":
         return values.astype(np.float64)
     return as_floats(values, TIME).astype(np.float64, copy=False)
 
 
-def _number(value: object) -> object:
+def _as_epoch_seconds_if_time(value: object) -> object:
+    """Return a time, or text that spells one, in epoch seconds, and any other value as it is."""
     if is_null(value):
         return None
     if isinstance(value, str):
         value = parse_time(value) or value
     if isinstance(value, np.datetime64):
-        return _seconds(np.array([value]))[0]
+        return _epoch_seconds(np.array([value]))[0]
     if isinstance(value, date) and not isinstance(value, datetime):
         value = datetime(value.year, value.month, value.day)
     if isinstance(value, datetime):
@@ -185,4 +215,4 @@ class TimeSpan(NamedTuple):
 
 
 UNKNOWN_TIMES = TimeSpan(-math.inf, math.inf)
-"""Those of rows that were read without their times."""
+"""The span of rows that were read without their times."""
