@@ -59,6 +59,8 @@ SQLITE = b"SQLite format 3\0"
 _FORMATS_WITH_MEMBERS = (_ZIP, _OLD_WORKBOOK, SQLITE)
 _BINARY_FORMATS = (_PARQUET, _IPC_FILE, _IPC_STREAM, _NPY, *_FORMATS_WITH_MEMBERS)
 
+_IPC_JOINT = b"\0ARROW1ARROW1\0\0"
+"""The end of the length of one Arrow file's footer, that file's end, and the next one's start."""
 WAL = "-wal"
 """What ends the name of a SQLite file's write-ahead log, which holds its latest rows."""
 _REMOTE_BUFFER = 1 << 23
@@ -281,32 +283,40 @@ class File:
         if not stream.head.startswith(_FORMATS_WITH_MEMBERS):
             refuse_member(self.member, context)
 
-        is_seekable = self.filesystem is not None and stream is raw
+        # A pipe cannot seek, and nor can bytes that were decompressed.
+        is_compressed = stream is not raw
+        is_seekable = self.filesystem is not None and not is_compressed
         if stream.head.startswith(SQLITE):
             is_on_disk = is_seekable and not self.is_remote
             yield from self._read_database(None if is_on_disk else stream, context)
             return
-        for signature, read in self._seeking_readers().items():
-            if stream.head.startswith(signature):
-                with ExitStack() as stack:
-                    if not is_seekable:
-                        opened = stack.enter_context(tempfile.TemporaryFile())
-                        _copy_one_file(stream, opened, signature, self.name)
-                    yield from read(opened, context=context)
-                return
+        read_seeking = self._seeking_reader(stream.head, remote=is_seekable and self.is_remote)
+        if read_seeking is not None and is_seekable:
+            yield from read_seeking(opened, context=context)
+            return
+        if read_seeking is not None:
+            with tempfile.TemporaryFile() as copy:
+                _copy_one_file(stream, copy, self.name)
+                yield from read_seeking(copy, context=context)
+            return
         read_forwards = _forward_reader(stream.head)
         for raw_batch in read_forwards(stream, context):
             yield raw_batch
             context.request.report(raw.position / (self.size or 1))
 
-    def _seeking_readers(self) -> dict[bytes, Callable[..., Iterator[RawBatch]]]:
-        """Return the reader of each format that needs a seekable file, by its first bytes."""
-        return {
-            _PARQUET: partial(read_parquet, choose=self.row_groups, remote=self.is_remote),
-            _IPC_FILE: arrow.read_ipc_file,
-            _ZIP: partial(read_archive, member=self.member),
-            _OLD_WORKBOOK: partial(read_workbook, member=self.member),
-        }
+    def _seeking_reader(
+        self, head: bytes, *, remote: bool
+    ) -> Callable[..., Iterator[RawBatch]] | None:
+        """Return the reader for a file with these first bytes, if its format needs to seek."""
+        if head.startswith(_PARQUET):
+            return partial(read_parquet, choose=self.row_groups, remote=remote)
+        if head.startswith(_IPC_FILE):
+            return arrow.read_ipc_file
+        if head.startswith(_ZIP):
+            return partial(read_archive, member=self.member)
+        if head.startswith(_OLD_WORKBOOK):
+            return partial(read_workbook, member=self.member)
+        return None
 
     def _read_database(self, to_copy: Stream | None, context: ReadContext) -> Iterator[RawBatch]:
         """Read a SQLite file where it is, or else from a copy, as SQLite needs the local disk."""
@@ -340,15 +350,18 @@ def unreadable_error(name: str, error: Exception) -> InputError:
     return InputError(f"{name} cannot be read, and may be truncated or corrupt: {reason}.")
 
 
-def _copy_one_file(stream: Stream, copy: BinaryIO, signature: bytes, name: str) -> None:
-    """Copy a stream, and raise if it is several files that were joined, as by `cat`."""
-    joint = 2 * signature  # One file's end, and the next file's start.
+def _copy_one_file(stream: Stream, copy: BinaryIO, name: str) -> None:
+    """Copy a stream, and raise if it is several Arrow files that were joined, as by `cat`.
+
+    The reader of Parquet tells joined files itself, from the footer.
+    """
+    is_arrow = stream.head.startswith(_IPC_FILE)
     tail = b""
     while chunk := stream.read(_COPY_BYTES):
-        if joint in tail + chunk:
+        if is_arrow and _IPC_JOINT in tail + chunk:
             raise joined_files_error(name)
         copy.write(chunk)
-        tail = chunk[-len(joint) :]
+        tail = chunk[-len(_IPC_JOINT) :]
 
 
 def _forward_reader(head: bytes) -> Callable[[Stream, ReadContext], Iterator[RawBatch]]:

@@ -384,6 +384,19 @@ def test_joined_columnar_files_are_refused(folder, kind):
             replay("log")
 
 
+@pytest.mark.parametrize("signature", ["PAR1", "ARROW1"])
+@pytest.mark.parametrize("kind", ["parquet", "feather"])
+def test_text_like_the_joint_of_two_files_is_only_text(folder, kind, signature):
+    notes = pa.array([f"{signature}{signature} and {row}" for row in range(len(TABLE))])
+    table = TABLE.append_column("note", notes)
+    if kind == "parquet":
+        pq.write_table(table, "log", compression="none")
+    else:
+        pyarrow.feather.write_feather(table, "log", compression="uncompressed")
+    (folder / "log").write_bytes(gzip.compress((folder / "log").read_bytes()))
+    assert replay("log").curve().average_precision == pytest.approx(AP)
+
+
 @pytest.mark.parametrize("kind", ["parquet", "jsonl"])
 def test_a_vector_of_spark_ml_is_a_list_even_if_it_is_sparse(folder, kind):
     vectors = [
