@@ -5,6 +5,7 @@ import threading
 import traceback
 import warnings
 from collections.abc import Iterable
+from types import FrameType
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -65,13 +66,15 @@ def xgboost_metric(
         sample_weight: The weights that an estimator passes for its evaluation set.
     """
     if not isinstance(second, _Dataset):
-        return _of_xgboost(first, second, sample_weight)
+        return _xgboost_average_precision(first, second, sample_weight)
     labels = second.get_label()
     weights = _unless_empty(second.get_weight())
     sizes = _unless_empty(second.get_group())
     if sizes is not None:  # A ranker has a weight for each query.
-        return xgboost_metric.__name__, _of_queries(labels, first, sizes, None, weights)
-    return xgboost_metric.__name__, _of_xgboost(labels, first, weights)
+        value = _mean_over_queries(labels, first, sizes, query_weights=weights)
+    else:
+        value = _xgboost_average_precision(labels, first, weights)
+    return xgboost_metric.__name__, value
 
 
 xgboost_metric.__name__ = "aucpr_exact"
@@ -93,13 +96,18 @@ def lightgbm_metric(
     """
     if isinstance(second, _Dataset):
         return lightgbm_metric(second.get_label(), first, second.get_weight(), second.get_group())
-    labels, scores = as_array(first, "labels"), as_array(second, "scores")
+    labels = as_array(first, "labels")
+    scores = as_array(second, "scores")
     if group is not None:
         sizes = as_array(group, "sizes of the queries")
-        return "ap", _of_queries(labels, scores, sizes, weights, None), True
-    if scores.size > labels.size and (scores.min() < 0 or scores.max() > 1):
-        scores = _from_logits(scores)
-    return "ap", _average_precision(_counted(None, labels, scores, weights)), True
+        value = _mean_over_queries(labels, scores, sizes, row_weights=weights)
+    else:
+        has_classes = scores.size > labels.size
+        if has_classes and (scores.min() < 0 or scores.max() > 1):
+            scores = _from_logits(scores)
+        value = _average_precision(_add_rows(None, labels, scores, weights))
+    is_higher_better = True
+    return "ap", value, is_higher_better
 
 
 def trainer_metrics(
@@ -118,29 +126,48 @@ def trainer_metrics(
             rows are kept, and nothing is returned.
     """
     # The Trainer does not say when an evaluation begins, and one may have been interrupted.
-    frames = (frame for frame, _ in traceback.walk_stack(None))
-    loop = next((frame for frame in frames if frame.f_code.co_name == "evaluation_loop"), None)
+    # So the rows so far are kept only while the same call of its loop goes on.
+    loop = _running_evaluation_loop()
     earlier_loop, pr = vars(_evaluation).pop("so_far", (None, None))
     if compute_result is None or earlier_loop is not loop:
         pr = None
-    outputs, truth = prediction.predictions, prediction.label_ids
-    in_batches = isinstance(truth, list) and all(getattr(each, "ndim", 0) for each in truth)
-    for output, given in zip(outputs, truth, strict=True) if in_batches else [(outputs, truth)]:
-        labels = as_array(given, "labels")
-        logits = as_array(output[0] if isinstance(output, tuple) else output, "scores")
-        pr = _counted(pr, labels, _from_logits(logits) if logits.size > labels.size else logits)
+
+    for output, label_ids in _batches_of(prediction):
+        labels = as_array(label_ids, "labels")
+        scores = as_array(output[0] if isinstance(output, tuple) else output, "scores")
+        if scores.size > labels.size:  # There is a logit for each class.
+            scores = _from_logits(scores)
+        pr = _add_rows(pr, labels, scores)
     if compute_result is None or compute_result:
         return {"average_precision": _average_precision(pr)}
     _evaluation.so_far = loop, pr
     return {}
 
 
+def _running_evaluation_loop() -> FrameType | None:
+    """Return the frame of the Trainer's `evaluation_loop`, if that is among the callers."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name == "evaluation_loop":
+            return frame
+    return None
+
+
+def _batches_of(prediction: _EvalPrediction) -> Iterable[tuple[object, object]]:
+    """Return the outputs and the labels of each batch. Unless they come in lists, they are one."""
+    outputs = prediction.predictions
+    labels = prediction.label_ids
+    if isinstance(labels, list) and all(getattr(batch, "ndim", 0) for batch in labels):
+        return zip(outputs, labels, strict=True)
+    return [(outputs, labels)]
+
+
 def _unless_empty(array: Array | None) -> Array | None:
     return array if array is not None and len(array) else None
 
 
-def _of_xgboost(truth: object, predictions: object, weights: object) -> float:
-    labels, scores = as_array(truth, "labels"), as_array(predictions, "scores")
+def _xgboost_average_precision(true_classes: object, predictions: object, weights: object) -> float:
+    labels = as_array(true_classes, "labels")
+    scores = as_array(predictions, "scores")
     if scores.ndim == 1 and scores.any() and np.array_equal(scores, scores.round()):
         raise InputError(
             "XGBoost has predicted classes, and AP needs scores.",
@@ -148,22 +175,28 @@ def _of_xgboost(truth: object, predictions: object, weights: object) -> float:
         )
     if scores.size > labels.size and not np.allclose(scores.sum(axis=-1), 1, atol=1e-4):
         scores = _from_logits(scores)  # They are the margins of a custom objective.
-    if math.isnan(value := _average_precision(_counted(None, labels, scores, weights))):
+    value = _average_precision(_add_rows(None, labels, scores, weights))
+    if math.isnan(value):
         # XGBRanker asks for each query alone and averages the answers, so none can be left out.
         warnings.warn("A query or an evaluation set without positives counts as 0.", stacklevel=3)
         return 0.0
     return value
 
 
-def _of_queries(
-    labels: object, scores: object, sizes: Array, row_weights: object, query_weights: Array | None
+def _mean_over_queries(
+    labels: object,
+    scores: object,
+    sizes: Array,
+    *,
+    row_weights: object = None,
+    query_weights: Array | None = None,
 ) -> float:
     """Return the mean AP of the queries that have a positive."""
     pr = GroupedPR()
     pr.update(labels, scores, groups=np.arange(len(sizes)).repeat(sizes), weights=row_weights)
     figures = pr._figures_by_key(AVERAGE_PRECISION)
     shares = np.ones(len(sizes)) if query_weights is None else query_weights
-    shares = shares[np.array(figures.keys, np.intp)] * (figures.positives > 0)
+    shares = np.where(figures.positives > 0, shares[np.array(figures.keys, np.intp)], 0)
     if not shares.any():
         raise InputError("No query of the evaluation set has a positive, so there is no AP.")
     return float(np.average(np.nan_to_num(figures.values), weights=shares))
@@ -177,24 +210,26 @@ def _from_logits(logits: Array) -> Array:
     return np.asarray(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
 
 
-def _counted(pr: _Counter | None, truth: Array, scores: Array, weights: object = None) -> _Counter:
+def _add_rows(
+    pr: _Counter | None, labels: Array, scores: Array, weights: object = None
+) -> _Counter:
     """Add rows to an accumulator or, given None, to a new one of the kind that suits them."""
-    if scores.size > truth.size and scores.shape[-1] == 2:
+    if scores.size > labels.size and scores.shape[-1] == 2:
         scores = scores[..., 1]  # Of two classes, class 0 is the negative one, and has no AP.
     if pr is None:
-        pr = _empty_for(truth, scores)
-    if isinstance(pr, MultilabelPR) and truth.size == scores.size:
-        truth = truth.reshape(scores.shape)
-    pr.update(truth, scores, weights=weights)
+        pr = _empty_for(labels, scores)
+    if isinstance(pr, MultilabelPR) and labels.size == scores.size:
+        labels = labels.reshape(scores.shape)
+    pr.update(labels, scores, weights=weights)
     return pr
 
 
-def _empty_for(truth: Array, scores: Array) -> _Counter:
+def _empty_for(labels: Array, scores: Array) -> _Counter:
     """Return an accumulator for labels and scores of these shapes."""
     binary = ExactPR(ignore_label=_PADDING)
     if scores.ndim < 2 or scores.shape[-1] == 1:
         return binary
-    if truth.size == scores.size:
+    if labels.size == scores.size:
         return MultilabelPR(scores.shape[-1], binary)
     return MulticlassPR(scores.shape[-1], binary)
 

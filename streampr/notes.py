@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 
 class Remarks(NamedTuple):
+    """The notes and the warnings of one question, in the order in which they were made."""
+
     notes: list[str]
     warnings: list[str]
 
@@ -26,9 +28,12 @@ def note(text: str) -> None:
 def warn(text: str) -> None:
     """Say that a right figure may not mean what it seems to. A wrong one has to be refused."""
     if _is_new(text, "warnings"):
-        frame, level = inspect.currentframe(), 1
+        # The warning points at the first caller outside streampr.
+        frame = inspect.currentframe()
+        level = 1
         while frame and frame.f_globals.get("__name__", "").startswith(("streampr.", "contextlib")):
-            frame, level = frame.f_back, level + 1
+            frame = frame.f_back
+            level += 1
         warnings.warn(text, stacklevel=level)
 
 
@@ -41,7 +46,8 @@ def caution(text: str) -> None:
 @contextmanager
 def collecting() -> Iterator[Remarks]:
     """Yield the remarks that this thread makes from now on. Each is made only once."""
-    token = _collected.set(remarks := Remarks([], []))
+    remarks = Remarks(notes=[], warnings=[])
+    token = _collected.set(remarks)
     try:
         yield remarks
     finally:
@@ -49,6 +55,7 @@ def collecting() -> Iterator[Remarks]:
 
 
 def _is_new(text: str, kind: str) -> bool:
+    """Record a remark among those of its kind that are collected, unless it is there already."""
     made: list[str] = getattr(_collected.get(), kind, [])
     if text in made:
         return False

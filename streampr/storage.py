@@ -19,9 +19,11 @@ if TYPE_CHECKING:
     from pyarrow.fs import FileSystem
 
 Name = str | os.PathLike[str]
-# A question mark starts the options if a setting follows it. Any other belongs to a glob.
 _URI = re.compile(r"([a-z][a-z0-9+]+://[^/?]*)(.*?)(\?\w[\w.%-]*=.*)?", re.DOTALL)
+"""Parts a URI into its server, its path and its options. A question mark starts the options if a
+setting follows it, and any other belongs to a glob."""
 _THROUGH_ESCAPES = re.compile(r".*%[0-9a-fA-F]{2}[^/]*")
+"""Matches a path up to the end of its last part that has an escape such as %3A."""
 
 
 def is_uri(name: Name) -> bool:
@@ -30,7 +32,9 @@ def is_uri(name: Name) -> bool:
 
 def shown_name(name: Name) -> str:
     """Return what messages and reports call a file. A URI loses its user part and its query."""
-    return redacted(os.fspath(name).replace(" ", "\0")).replace("\0", " ")  # No space ends it.
+    # `redacted` takes a space for the end of a URI, so the spaces are hidden from it.
+    without_spaces = os.fspath(name).replace(" ", "\0")
+    return redacted(without_spaces).replace("\0", " ")
 
 
 def suffix_of(name: Name) -> str:
@@ -60,7 +64,7 @@ def possible_paths(uri: Name) -> tuple["FileSystem", list[str]]:
     """
     from pyarrow import ArrowException, fs  # Here, so that `import streampr` loads no pyarrow.
 
-    text = CREDENTIALS.sub(lambda m: f"{m[1]}:{quote(m[2], safe='%')}@", os.fspath(uri), count=1)
+    text = CREDENTIALS.sub(_escape_password, os.fspath(uri), count=1)
     parts = _URI.fullmatch(text)
     if parts is None:
         raise InputError(f"{shown_name(uri)} is not a URI.")
@@ -79,11 +83,17 @@ def possible_paths(uri: Name) -> tuple["FileSystem", list[str]]:
     return filesystem, [path, unquote(path)]
 
 
+def _escape_password(credentials: re.Match[str]) -> str:
+    """Return a URI's user and password with escapes in the password, which may hold slashes."""
+    user, password = credentials.groups()
+    return f"{user}:{quote(password, safe='%')}@"
+
+
 def read_bytes(name: Name) -> bytes:
     if not is_uri(name):
         return Path(name).read_bytes()
     filesystem, path = locate(name)
-    with _named(name), filesystem.open_input_file(path) as file:
+    with _naming_file_in_errors(name), filesystem.open_input_file(path) as file:
         return bytes(file.read())
 
 
@@ -117,7 +127,7 @@ def replacing(name: Name) -> Iterator[BinaryIO]:
     """
     filesystem, path = destination(name)
     target = Path(path)
-    with _named(name):
+    with _naming_file_in_errors(name):
         if filesystem is not None and filesystem.type_name != "local":
             buffer = io.BytesIO()  # An object store publishes even a stream that was cut short.
             yield buffer
@@ -145,14 +155,15 @@ def locked(name: Name) -> Iterator[None]:
         yield
         return
     with ExitStack() as stack:
-        with _named(name):
+        with _naming_file_in_errors(name):
             lock, _ = stack.enter_context(_hidden_file_for(target, "lock"))
         stack.callback(lock.unlink, missing_ok=True)
         yield
 
 
 @contextmanager
-def _named(name: Name) -> Iterator[None]:
+def _naming_file_in_errors(name: Name) -> Iterator[None]:
+    """Have an OSError name the user's file, and not a temporary one or a URI with secrets."""
     try:
         yield
     except OSError as error:
@@ -162,6 +173,7 @@ def _named(name: Name) -> Iterator[None]:
 
 @contextmanager
 def _renamed_to(target: Path) -> Iterator[BinaryIO]:
+    """Yield a temporary file, and rename it to the target once it is safely on the disk."""
     with _hidden_file_for(target, "tmp") as (temporary, file):
         try:
             if target.exists():
@@ -189,22 +201,24 @@ def _hidden_file_for(target: Path, suffix: str) -> Iterator[tuple[Path, BinaryIO
         try:
             file = path.open("xb")
         except FileExistsError:
+            # Another job has it, and will have removed it once its lock is free. If it is still
+            # there then, a job that was killed has left it.
             if suffix == "lock":
                 note(f"Waiting for another job to finish with {target.name}.")
             with path.open("ab") as other:
-                is_left_over = _locked(other, path)
+                is_left_over = _wait_for_lock(other, path)
                 if sys.platform == "win32":
                     other.close()
                 if is_left_over:
                     path.unlink()
             continue
         with file:
-            if _locked(file, path):
+            if _wait_for_lock(file, path):
                 yield path, file
                 return
 
 
-def _locked(file: BinaryIO, path: Path) -> bool:
+def _wait_for_lock(file: BinaryIO, path: Path) -> bool:
     """Wait for a file's lock, and say whether the path still leads to that file."""
     if sys.platform != "win32":
         import fcntl

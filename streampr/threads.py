@@ -12,9 +12,12 @@ _Item = TypeVar("_Item")
 _Done = TypeVar("_Done")
 
 MAX_THREADS = 1024
+"""More than any machine has cores, and so in effect no limit."""
 
 
 class _Allowance(threading.local):
+    """How many threads the calling thread may use, and the pool that `using` has opened for it."""
+
     count: int | None = None
     pool: ThreadPoolExecutor | None = None
 
@@ -31,13 +34,17 @@ def allowed() -> int:
 @contextmanager
 def using(count: int | None) -> Iterator[None]:
     """Share one pool of so many threads among all the work that this thread starts."""
-    earlier, count = (_allowance.count, _allowance.pool), count or allowed()
+    earlier_count = _allowance.count
+    earlier_pool = _allowance.pool
+    count = count or allowed()
     with _pool(count) as pool:
-        _allowance.count, _allowance.pool = count, pool
         try:
+            _allowance.count = count
+            _allowance.pool = pool
             yield
         finally:
-            _allowance.count, _allowance.pool = earlier
+            _allowance.count = earlier_count
+            _allowance.pool = earlier_pool
 
 
 def ahead(
@@ -59,12 +66,15 @@ def ahead(
             while waiting:
                 yield waiting.popleft().result()
         finally:
-            wait([future for future in waiting if not future.cancel()])
+            # Work that has begun cannot be cancelled, and must end before the caller goes on.
+            running = [future for future in waiting if not future.cancel()]
+            wait(running)
 
 
 def _submitted(
     pool: ThreadPoolExecutor, work: Callable[[_Item], _Done], items: Iterable[_Item]
 ) -> Iterator[Future[_Done]]:
+    """Submit each item as it is drawn. An error in drawing one becomes a future that fails."""
     try:
         for item in items:
             yield pool.submit(work, item)
@@ -75,5 +85,9 @@ def _submitted(
 
 
 def _pool(count: int) -> ThreadPoolExecutor:
-    # A worker starts no work of its own, for which it might wait for ever.
-    return ThreadPoolExecutor(count, "streampr", setattr, (_allowance, "count", 1))
+    return ThreadPoolExecutor(count, thread_name_prefix="streampr", initializer=_allow_one_thread)
+
+
+def _allow_one_thread() -> None:
+    """Keep a worker from starting work of its own, for which it might wait for ever."""
+    _allowance.count = 1

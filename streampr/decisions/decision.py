@@ -20,6 +20,7 @@ from streampr.inputs.ranges import Ranges
 from streampr.storage import read_bytes, replacing, shown_name
 
 FORMAT_VERSION = 1
+"""That of a decision's JSON file. It is counted apart from the format of states."""
 _KIND = "streampr decision"
 
 
@@ -89,7 +90,7 @@ class Decision:
                 A column that was cut into ranges takes its numbers. A group that the decision does
                 not know gets the common threshold.
         """
-        return self._reaching(scores, groups, auto=False)
+        return self._reach_thresholds(scores, groups, auto=False)
 
     def flag_auto(self, scores: object, *, groups: object = _Missing.NOT_GIVEN) -> bool | Bools:
         """Return whether each score is acted on unseen. The other flagged rows are for review.
@@ -98,7 +99,7 @@ class Decision:
             scores: As for `flag`.
             groups: As for `flag`.
         """
-        return self._reaching(scores, groups, auto=True)
+        return self._reach_thresholds(scores, groups, auto=True)
 
     def rules_of(self, key: Key) -> Sequence[Rule]:
         """Return a group's rule or, with several classes, its rule for each class.
@@ -108,16 +109,25 @@ class Decision:
         """
         return self.groups.get(parts_of(key)[: len(self.by)], self.common)
 
-    def _reaching(self, scores: object, groups: object, *, auto: bool) -> bool | Bools:
+    def _reach_thresholds(self, scores: object, groups: object, *, auto: bool) -> bool | Bools:
+        """Return whether each score reaches its row's threshold, or with `auto` the upper one."""
         values = checked_scores(scores, self.class_columns)
         rows = values[..., 0] if self.classes else values
         rule_sets, codes = self._rules_of_rows(groups, rows)
         rules = [rule for rule_set in rule_sets for rule in rule_set]
-        edges = self._edges(thresholds_of(rules, auto=auto), values.dtype == np.float32)
-        edges_of_rows = edges.reshape(len(rule_sets), len(self.common))[codes]
-        by_row = values.reshape(-1, len(self.common))
+        thresholds = thresholds_of(rules, auto=auto)
+        if values.dtype == np.float32:
+            thresholds = self._thresholds_for_float32(thresholds)
+
+        # Both arrays have a column for each class, and a row for each row or one for all.
+        class_count = len(self.common)
+        row_thresholds = thresholds.reshape(len(rule_sets), class_count)[codes]
+        row_scores = values.reshape(-1, class_count)
         # No score reaches NaN, which stands for a lacking threshold.
-        reaches = by_row <= edges_of_rows if self.lower_is_positive else by_row >= edges_of_rows
+        if self.lower_is_positive:
+            reaches = row_scores <= row_thresholds
+        else:
+            reaches = row_scores >= row_thresholds
         flags: Bools = reaches.reshape(values.shape)
         return flags if flags.ndim else bool(flags)
 
@@ -133,10 +143,8 @@ class Decision:
         keys, codes = keys_of_rows(groups, self.grouping, rows)
         return list(map(self.rules_of, keys)), codes
 
-    def _edges(self, thresholds: Floats, are_float32: bool) -> Floats:
-        """Return what scores are compared with. A float32 of 0.7 reaches the threshold 0.7."""
-        if not are_float32:
-            return thresholds
+    def _thresholds_for_float32(self, thresholds: Floats) -> Floats:
+        """Return what float32 scores are compared with, so that their 0.7 reaches 0.7."""
         sign = -1.0 if self.lower_is_positive else 1.0
         signed = (sign * thresholds).tolist()
         return np.array([sign * among_float32(value, inclusive=True) for value in signed])
@@ -229,11 +237,15 @@ class Decision:
             return tuple(Rule.from_json(by_class[label]) for label in labels)
 
         listed_groups = saved.get("groups", [])
-        groups = {parts_of(respelt(tuple(item["key"]))): rules_in(item) for item in listed_groups}
+        groups = {}
+        for group in listed_groups:
+            key = respelt(tuple(group["key"]))
+            groups[parts_of(key)] = rules_in(group)
         if len(groups) < len(listed_groups) or any(len(key) != len(by) for key in groups):
             raise ValueError("a group is listed twice, or lacks a value for each column")
         if not isinstance(saved["lower_is_positive"], bool):
             raise ValueError("lower_is_positive is neither true nor false")
+        ranges = tuple(map(Ranges.from_json, saved.get("ranges", ())))
         return Decision(
             summary=saved.get("summary", ""),
             goal=dict(saved["goal"]),
@@ -241,7 +253,7 @@ class Decision:
             lower_is_positive=saved["lower_is_positive"],
             classes=labels,
             class_columns=tuple(item["score"] for item in classes),
-            grouping=Grouping(by, ranges=tuple(map(Ranges.from_json, saved.get("ranges", ())))),
+            grouping=Grouping(by, ranges=ranges),
             common=rules_in(saved),
             groups=groups,
             together=saved.get("together"),

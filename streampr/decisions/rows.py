@@ -19,7 +19,8 @@ def checked_scores(scores: object, class_columns: Sequence[str | None]) -> Array
 
     A table that has the classes' columns is read by their names, and any other by position.
     """
-    if class_columns and (columns := _columns_named(scores, class_columns)) is not None:
+    columns = _columns_named(scores, class_columns) if class_columns else None
+    if columns is not None:
         array = np.stack([as_array(column, "scores") for column in columns], axis=-1)
     else:
         array = as_array(scores, "scores")
@@ -47,17 +48,18 @@ def keys_of_rows(groups: object, grouping: Grouping, rows: Array) -> Categorical
         else:
             keys = keys_of(list(column) if isinstance(column, tuple) else column, rows)
             if any(isinstance(key, tuple) for key in keys.values):
-                raise _other_columns(grouping.by)
+                raise _wrong_groups_error(grouping.by)
             parts.append(Categorical(list(map(parse_key, keys.values)), keys.codes))
     return combined(parts)
 
 
 def _columns_of(groups: object, names: Sequence[str]) -> Sequence[object]:
     """Return a value, or a column of values, for each name."""
-    if (columns := _columns_named(groups, names)) is not None:
-        return columns
+    named_columns = _columns_named(groups, names)
+    if named_columns is not None:
+        return named_columns
     if _names_in(groups) is not None:
-        raise _other_columns(names)
+        raise _wrong_groups_error(names)
     if len(names) == 1:
         return [groups]
     if isinstance(groups, tuple):
@@ -66,7 +68,7 @@ def _columns_of(groups: object, names: Sequence[str]) -> Sequence[object]:
         rows = np.array(groups, object, ndmin=2)
         columns = list(rows.T) if rows.size else [[]] * len(names)
     if len(columns) != len(names):
-        raise _other_columns(names)
+        raise _wrong_groups_error(names)
     return columns
 
 
@@ -105,7 +107,7 @@ def _in_ranges(column: object, ranges: Ranges, rows: Array) -> Categorical[Key]:
     return Categorical([*ranges.keys], ranges.places_of(values))
 
 
-def _other_columns(names: Sequence[str]) -> InputError:
+def _wrong_groups_error(names: Sequence[str]) -> InputError:
     return InputError(
         f"The decision's groups are by {listed(names)}, and the given groups are not.",
         "Give a mapping or a data frame with those columns, or a tuple of them in that order.",

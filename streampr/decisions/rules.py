@@ -29,9 +29,9 @@ class Rule:
         return self.threshold is None and self.reason is not None
 
     def to_json(self) -> dict[str, Any]:
-        fields: dict[str, Any] = {"threshold": _stored(self.threshold)}
+        fields: dict[str, Any] = {"threshold": _threshold_to_json(self.threshold)}
         if self.auto_threshold is not None:
-            fields["auto_threshold"] = _stored(self.auto_threshold)
+            fields["auto_threshold"] = _threshold_to_json(self.auto_threshold)
         if self.reason is not None:
             fields["reason"] = self.reason
         return fields | {"achieved": dict(self.achieved)}
@@ -39,8 +39,8 @@ class Rule:
     @staticmethod
     def from_json(saved: Mapping[str, Any]) -> "Rule":
         return Rule(
-            threshold=_loaded(saved["threshold"]),
-            auto_threshold=_loaded(saved.get("auto_threshold")),
+            threshold=_threshold_from_json(saved["threshold"]),
+            auto_threshold=_threshold_from_json(saved.get("auto_threshold")),
             reason=saved.get("reason"),
             achieved=dict(saved.get("achieved", {})),
         )
@@ -52,15 +52,17 @@ def thresholds_of(rules: Sequence[Rule], *, auto: bool = False) -> Floats:
     return np.array(thresholds, np.float64)
 
 
-def _stored(threshold: float | None) -> float | str | None:
-    """JSON has no infinite numbers, so those are stored as text."""
-    return str(threshold) if threshold is not None and math.isinf(threshold) else threshold
+def _threshold_to_json(threshold: float | None) -> float | str | None:
+    if threshold is not None and math.isinf(threshold):
+        return str(threshold)  # JSON has no infinite numbers.
+    return threshold
 
 
-def _loaded(saved: object) -> float | None:
+def _threshold_from_json(saved: object) -> float | None:
     if saved is None:
         return None
     is_number = isinstance(saved, int | float) and not isinstance(saved, bool)
-    if not (is_number or saved in ("inf", "-inf")) or math.isnan(threshold := float(str(saved))):
+    threshold = float(str(saved)) if is_number or saved in ("inf", "-inf") else math.nan
+    if math.isnan(threshold):
         raise ValueError(f"the threshold {saved!r} is no number")
     return threshold

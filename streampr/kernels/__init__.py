@@ -6,7 +6,8 @@ from importlib import import_module
 
 from streampr.kernels import plain, plain_ids
 
-loops, id_loops = plain, plain_ids
+loops = plain
+id_loops = plain_ids
 """The modules in use. `STREAMPR_KERNELS=numpy` keeps to the plain ones."""
 if os.environ.get("STREAMPR_KERNELS", "").lower() != "numpy":
     with suppress(ModuleNotFoundError):

@@ -15,9 +15,15 @@ def split(positive: Bools, values: Array, ones: Array, zeros: Array) -> None:
 
 
 def deal(codes: Array, places: Indices, values: Array, out: Array) -> None:
-    """Put each value at the place of its code, a uint32, and move that place on by one."""
-    order, sizes = codes.argsort(kind="stable"), np.bincount(codes, minlength=len(places))
-    out[np.repeat(places - sizes.cumsum() + sizes, sizes) + np.arange(len(codes))] = values[order]
+    """Scatter values by their uint32 codes, as the second step of a counting sort does.
+
+    `places` has the next free index in `out` for each code, and moves on as values are put there.
+    """
+    order = codes.argsort(kind="stable")
+    sizes = np.bincount(codes, minlength=len(places))
+    starts_when_sorted = sizes.cumsum() - sizes
+    destinations = np.repeat(places - starts_when_sorted, sizes) + np.arange(len(codes))
+    out[destinations] = values[order]
     places += sizes
 
 
@@ -26,13 +32,15 @@ def count_cells(codes: Array, positive: Bools, cells: Array, sizes: Indices) -> 
 
     Codes and cells are uint32, and `sizes` has two entries for each code.
     """
-    np.add(codes, ~positive * np.uint32(len(sizes) // 2), out=cells)
+    code_count = np.uint32(len(sizes) // 2)
+    np.add(codes, np.where(positive, np.uint32(0), code_count), out=cells)
     sizes += np.bincount(cells, minlength=len(sizes))
 
 
 def deal_runs(edges: Indices, places: Indices, values: Array, out: Array) -> None:
     """Put the values between each two edges, which begin with 0, at one of the places."""
-    out[np.repeat(places - edges[:-1], np.diff(edges)) + np.arange(len(values))] = values
+    shifts = np.repeat(places - edges[:-1], np.diff(edges))
+    out[np.arange(len(values)) + shifts] = values
 
 
 def append(labels: Array, scores: Array, positive: Bools, out: Array, start: int) -> int:
@@ -46,7 +54,8 @@ def append(labels: Array, scores: Array, positive: Bools, out: Array, start: int
         return -1
     if scores.dtype != out.dtype or labels.dtype.kind not in "biuf" or np.isnan(scores).any():
         return -1
-    positive[start:end], out[start:end] = labels == 1, scores
+    positive[start:end] = labels == 1
+    out[start:end] = scores
     positives = int(np.count_nonzero(positive[start:end]))
     return positives if positives == np.count_nonzero(labels) else -1
 
@@ -57,7 +66,8 @@ def sort(scores: Array, weights: Floats | None = None) -> None:
         scores.sort()
     else:
         order = scores.argsort()
-        scores[:], weights[:] = scores[order], weights[order]
+        scores[:] = scores[order]
+        weights[:] = weights[order]
     zero = scores.dtype.type(0)
     scores[scores.searchsorted(zero) : scores.searchsorted(zero, "right")] = zero
 
@@ -76,17 +86,25 @@ def rank_in_segments(
     scores: Array, edges: Indices, keys: Array, key_edges: Indices, with_ties: bool, out: Indices
 ) -> None:
     """As `rank`, for the scores and the keys between each two of their edges, which begin at 0."""
-    low, ends = (own.repeat(np.diff(key_edges)) for own in (edges[:-1], edges[1:]))
-    out[:] = low
-    for bit in reversed(range(int(np.diff(edges).max(initial=0)).bit_length())):
-        found = scores.take(out + (1 << bit) - 1, mode="clip")
-        out += ((out + (1 << bit) <= ends) & (found <= keys if with_ties else found < keys)) << bit
-    out -= low
+    key_counts = np.diff(key_edges)
+    starts = edges[:-1].repeat(key_counts)
+    ends = edges[1:].repeat(key_counts)
+    longest_segment = int(np.diff(edges).max(initial=0))
+
+    # A binary search for all keys at once. Each takes a step if the last score in it is below.
+    out[:] = starts
+    for bit in reversed(range(longest_segment.bit_length())):
+        step = 1 << bit
+        last_in_step = scores.take(out + step - 1, mode="clip")
+        is_below = last_in_step <= keys if with_ties else last_in_step < keys
+        out += step * (is_below & (out + step <= ends))
+    out -= starts
 
 
 def sum_from_top(mass: Floats, entries: Indices, out: Floats) -> None:
     """Sum the mass from the last down to each of some ascending entries."""
-    out[:] = np.append(0.0, mass[::-1].cumsum())[len(mass) - entries]
+    sum_of_last = np.append(0.0, mass[::-1].cumsum())  # At n, the sum of the last n entries.
+    out[:] = sum_of_last[len(mass) - entries]
 
 
 def sum_in_segments(values: Floats, edges: Indices) -> None:
@@ -104,11 +122,11 @@ def count_in_bins(
     """
     bins = low.searchsorted(scores, "right") - 1
     inside = (bins >= 0) & (scores <= high[bins])
-    cells = bins[inside] + len(low) * ~positive[inside]
+    cells = bins[inside] + np.where(positive[inside], 0, len(low))
     counts += np.bincount(cells, minlength=counts.size).reshape(counts.shape)
-    (missed,) = np.nonzero(~inside)
-    rest[: len(missed)] = missed
-    return len(missed)
+    outside = np.flatnonzero(~inside)
+    rest[: len(outside)] = outside
+    return len(outside)
 
 
 def add_to_cells(
@@ -124,7 +142,8 @@ def add_to_cells(
 
     `below` says how many of the grid's values are below each score, which is never all of them.
     """
-    cells = 2 * below + (grid[below] == scores)
+    is_on_grid = grid[below] == scores
+    cells = 2 * below + np.where(is_on_grid, 1, 0)
     np.minimum.at(low, cells, scores.astype(np.float64))
     np.maximum.at(high, cells, scores.astype(np.float64))
     np.add.at(sums, cells, 1.0 if mass is None else mass)
