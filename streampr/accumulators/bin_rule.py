@@ -68,12 +68,13 @@ def parted_by_cuts(scores: Floats, cuts: Floats) -> Bools:
 def _first_shared_levels(scores: Floats) -> Array:
     """Return the lowest level at which each score shares a cell with the next; 0 for a tie.
 
-    That level is the bit length of the XOR of the two scores' integers.
+    That level is the bit length of the XOR of the two scores' integers. The scores must not hold
+    -0.0, which every tally has turned into 0.0.
     """
-    bits = scores.view(np.int64)
-    # Flipping all but the sign bit of a negative float gives an integer that sorts as the float.
-    integers = bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
-    differing = (integers[1:] ^ integers[:-1]).view(np.uint64)
+    # A float's own bits serve. A negative float's integer has them flipped, but that cancels in the
+    # XOR with another negative, and across zero the sign bit differs either way.
+    bits = scores.view(np.uint64)
+    differing = bits[1:] ^ bits[:-1]
     # A float's exponent is the bit length. The bit after the highest is cleared first, so that the
     # conversion cannot round up to the next power of two.
     differing &= ~(differing >> np.uint64(1))
