@@ -27,9 +27,10 @@ def _copy_of_class(pr: Accumulator, label: Label) -> Buffered | PerClass:
 
 
 def _groups_of_class(pr: GroupedPR, label: Label) -> GroupedPR:
+    """Return the same groups, each with a copy of one class against the rest."""
     groups = GroupedPR._grouped_by(pr._grouping, pr._curve_template)
     members = {key: _copy_of_class(classes, label) for key, classes in pr.items()}
-    if pr._has_own_grids:
+    if pr._has_own_grids:  # Then the groups' total was counted apart, and is copied too.
         return groups._with_own_grids(members, _copy_of_class(pr.total(), label))
     groups._members = members
     groups._totals = reduce(Totals.plus, (member._totals for member in members.values()), Totals())

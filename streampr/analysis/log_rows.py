@@ -16,7 +16,7 @@ from streampr.sources.raw_batches import RawBatch
 
 
 def columns_of(raw_batch: RawBatch) -> dict[str, pa.Array]:
-    """Return all the columns that a piece has in its log, by their names."""
+    """Return all the columns that a batch has in its log, by their names."""
     columns = of_kind(raw_batch.columns, ColumnKind.COLUMN)
     return {raw_batch.names[role]: plain(column) for role, column in columns.items()}
 

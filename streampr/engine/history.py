@@ -231,7 +231,7 @@ def _within(
     start: float,
     end: float,
 ) -> ScanRecord:
-    """Return an intake as if it had also been read with this filter, and between these times."""
+    """Return a scan record as if it had also been read with this filter, and in these times."""
     files = tuple(
         file._replace(start=max(file.start, start), end=min(file.end, end))
         for file in scan_record.files

@@ -67,7 +67,7 @@ class Findings:
 
 @dataclass(frozen=True)
 class RowPipeline:
-    """What happens to pieces between their partition and a reducer."""
+    """What happens to batches between their partition and a reducer."""
 
     filter: Filter
     labels: Lookup | OwnLabels | None = None
@@ -91,7 +91,7 @@ class RowPipeline:
         return needed if self.label_columns is None else self.label_columns.wanted(needed)
 
     def _needed(self, columns: Roles) -> Roles:
-        """Return those that the pieces have before they are filtered and joined."""
+        """Return those that the batches have before they are filtered and joined."""
         predicted = self.predicted.columns if self.predicted else {}
         columns = {**columns, **self.probability, **predicted}
         return {**(self.labels.wanted(columns) if self.labels else columns), **self.filter.columns}

@@ -1,7 +1,7 @@
 """Labels that are in a log of their own, joined to the predictions by id.
 
 A first pass over the predictions' ids finds those that repeat. The labels are then held in a table,
-and each piece of predictions looks its ids up there. If either would pass the limit of memory, the
+and each batch of predictions looks its ids up there. If either would pass the limit of memory, the
 ids are split into shares by their fingerprints, and the logs are read once for each share.
 """
 

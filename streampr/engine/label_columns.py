@@ -46,7 +46,7 @@ class LabelColumns:
         return {**others, **self.ids} if borrowed else columns
 
     def added_to(self, raw_batches: Iterable[RawBatch], columns: Roles) -> Iterator[RawBatch]:
-        """Yield the pieces of a whole log, which were read as `wanted` says, with these columns."""
+        """Yield the batches of a whole log, which were read as `wanted` says, with the columns."""
         borrowed = self.borrowed(columns)
 
         def with_values(raw_batch: RawBatch) -> RawBatch:

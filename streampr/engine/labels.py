@@ -81,7 +81,7 @@ def id_at(raw_batch: RawBatch, row: int) -> object:
 
 
 def numbered(raw_batches: Iterable[RawBatch]) -> Iterator[RawBatch]:
-    """Yield the pieces of a whole log, with each row's position as its id."""
+    """Yield the batches of a whole log, with each row's position as its id."""
     start = 0
     for raw_batch in raw_batches:
         positions = pa.array(np.arange(start, start := start + raw_batch.rows))
@@ -352,7 +352,7 @@ class OwnLabels:
         return columns if self.column is None else {**columns, LABEL_TIME: self.column}
 
     def labelled(self, raw_batch: RawBatch, absent: Verdict | None) -> RawBatch:
-        """Return the piece without the labels that had not come."""
+        """Return the batch without the labels that had not come."""
         if LABEL not in raw_batch.columns and self.column is None:
             return raw_batch
         arrivals = (

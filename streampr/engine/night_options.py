@@ -20,7 +20,7 @@ START_AGAIN = "replay all the logs into a new state."
 
 
 def with_meaning(scan_record: ScanRecord) -> ScanRecord:
-    """Return an intake whose terms are in today's spelling, whichever release wrote them."""
+    """Return a scan record whose terms are in today's spelling, whichever release wrote them."""
     if not (scan_record.is_partial and scan_record.where):
         return scan_record
     log = Log((), where=list(scan_record.where), timezone=scan_record.options.get("timezone"))

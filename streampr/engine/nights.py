@@ -101,7 +101,7 @@ def next_night(query: Query, history: Accumulator, budget: Budget) -> ScanCounts
 def _joined(history: Origin, continued: ScanRecord | None, night: Origin, query: Query) -> Origin:
     """Return the origin of both, or raise if they overlap.
 
-    The night's intake takes the place of the one that it continues, and already has every file that
+    The night's record takes the place of the one that it continues, and already has every file that
     was counted under its filter.
     """
     in_one_currency(history.currencies, night.currencies)

@@ -187,9 +187,9 @@ class Scan:
     def peek(
         self, columns: Roles, *, unsettled: bool = False, also: Roles = NO_COLUMNS
     ) -> tuple[Roles, RawBatch | None]:
-        """Return the columns with their names settled, and the first piece.
+        """Return the columns with their names settled, and the first batch.
 
-        The next `run` must be for these columns and those of `also`, as it goes on from that piece.
+        The next `run` must be for these columns and those of `also`, as it goes on from that batch.
         """
         partitions = self._executor.sample() if self._executor else self._partitions
         raw_batches, findings = self._begin(partitions, {**columns, **also}, unsettled)

@@ -1,4 +1,4 @@
-"""Joining the pieces of small files, since checking a piece costs as much as 5,000 rows do."""
+"""Joining the batches of small files, since checking a batch costs as much as 5,000 rows do."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _MOST_RAW_BATCHES = 64
 
 @dataclass(frozen=True)
 class _JoinedRawBatch(RawBatch):
-    """The rows of several pieces, numbered from 0. An error still names a row's own file."""
+    """The rows of several batches, numbered from 0. An error still names a row's own file."""
 
     parts: tuple[RawBatch, ...] = ()
 
@@ -52,7 +52,7 @@ def with_small_raw_batches_joined(raw_batches: Iterable[RawBatch]) -> Iterator[R
 
 
 def _can_join(raw_batch: RawBatch) -> bool:
-    """Say whether a piece is small, and nothing in it depends on its file's notation."""
+    """Say whether a batch is small, and nothing in it depends on its file's notation."""
     if not 0 < raw_batch.rows <= _SMALL_ROWS or raw_batch.skipped or raw_batch.label_places:
         return False
     return all(_is_self_contained(role, column.type) for role, column in raw_batch.columns.items())

@@ -144,8 +144,10 @@ class DiagnosisView(View[Diagnosis]):
         if change.condition:
             common_flags.append(shell.flag("where", change.condition))
         if change.kind == "ranking" and change.roc_auc is None:
+            # The AP that is quoted is at the prevalence of all rows. ROC AUC does not depend on it.
             common_flags.append(shell.flag("prevalence", f"{self.result.curve.prevalence:.4g}"))
         if self.result.immature_from is not None:
+            # The search included the immature rows, which eval would leave out.
             common_flags.append(shell.flag("maturity", "0"))
 
         def flags_for(since: datetime | None, until: datetime | None) -> str:

@@ -40,9 +40,9 @@ _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t"}
 class Log:
     """Some rows: where they are, how to read them, their columns, their labels and a filter.
 
-    Every call that takes a log takes these options too, and puts them before those of a `Log`. Two
+    Every call that takes a log takes these options too, and they override those of a `Log`. Two
     conditions in `where` both hold. The Logs in one list may differ only in how their files are
-    written.
+    written, and each of them keeps those options of its own, whatever the call says.
 
     Args:
         path: A path, a URI, a folder, a glob, a table of Delta or Iceberg, a data frame, a dict of

@@ -39,6 +39,7 @@ def find_partitions(source: object, options: Mapping[str, object] = {}) -> list[
 def _partitions_of(source: object, log: Log, tables: Tables) -> list[Partition]:
     """Return the partitions of a source of any kind. `tables` caches the tables that are found."""
     if isinstance(source, Log):
+        # A Log in a list keeps its own file options, and `log` supplies only those that it lacks.
         return _partitions_of(source.path, Log.of((), log.given | source.given), tables)
     name = f"The {type(source).__name__}"
     if is_list_of_rows(source):

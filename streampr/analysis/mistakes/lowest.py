@@ -1,7 +1,7 @@
 """Keeping, of each group of a stream's rows, those with the lowest keys.
 
 With scores for keys they are the worst mistakes, and with random keys a sample. Of rows with equal
-keys the earlier ones stay, so the result does not depend on how the stream was cut into pieces.
+keys the earlier ones stay, so the result does not depend on how the stream was cut into batches.
 """
 
 from collections.abc import Callable

@@ -19,7 +19,7 @@ class Kind(IntEnum):
 
 
 class Outcomes(NamedTuple):
-    """The rows of one piece that are counted."""
+    """The rows of one batch that are counted."""
 
     positive: Bools
     is_mistake: Bools
@@ -27,7 +27,7 @@ class Outcomes(NamedTuple):
     """Those of the model that is judged. The higher, the more positive."""
     weights: Floats | None
     kept: Indices | None
-    """Where these rows stand in the piece, unless they are all its rows."""
+    """Where these rows stand in the batch, unless they are all its rows."""
 
     @staticmethod
     def of(batches: Sequence[Batch], edges: Sequence[float]) -> "Outcomes":

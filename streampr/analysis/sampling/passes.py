@@ -91,7 +91,7 @@ class Ranking(_Pass):
         self._rows = rows
         self._most_strata = rows // _FEWEST_LABELS
         self._sketches: list[list[RankSketch]] = []
-        """For each piece since the last merge, a sketch of each column of scores."""
+        """For each batch since the last merge, a sketch of each column of scores."""
 
     def add(self, raw_batches: Iterable[RawBatch]) -> None:
         if keys := self._reader.keys:
@@ -113,9 +113,9 @@ class Ranking(_Pass):
         return list(map(RankSketch.merged, zip(*self._sketches, strict=True)))
 
     def _after_a_first_look(self, raw_batches: Iterable[RawBatch]) -> Iterator[RawBatch]:
-        """Yield the pieces, unless the first rows already have too many strata.
+        """Yield the batches, unless the first rows already have too many strata.
 
-        Making keys of a whole piece of ids, only to refuse them, would take seconds.
+        Making keys of a whole batch of ids, only to refuse them, would take seconds.
         """
         for raw_batch in raw_batches:
             if not self.strata and raw_batch.rows > _FIRST_LOOK_ROWS > self._most_strata:

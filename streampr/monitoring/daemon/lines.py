@@ -248,7 +248,7 @@ class LineReader:
 
 
 class _Faults:
-    """The rows of a piece that have a bad value, and the error about one of them."""
+    """The rows of a batch that have a bad value, and the error about one of them."""
 
     def __init__(self, raw_batch: RawBatch) -> None:
         self.raw_batch = raw_batch
