@@ -3,7 +3,6 @@
 Text files have them as Python, NumPy or JSON print a list, or with `,`, `;` or `|` between.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streampr.columns.labels import is_no_label, labels_in, meaning, with_labels
+from streampr.columns.tag_text import split_into_tags
 from streampr.columns.values import as_categorical, as_mask
 from streampr.inputs.arrays import Array, first
 from streampr.inputs.errors import RowError, listed
@@ -20,9 +20,6 @@ from streampr.inputs.roles import LABEL, SCORE, ColumnKind, Role
 from streampr.sources.fields import is_list, is_text, plain
 from streampr.sources.nulls import NULLS, null_where
 from streampr.sources.raw_batches import RawBatch
-
-_QUOTED = re.compile("'([^']*)'|\"([^\"]*)\"")
-"""Matches text in single quotes as its first group, or in double quotes as its second."""
 
 
 def scores_in_each_list(raw_batch: RawBatch) -> int:
@@ -167,23 +164,17 @@ def _lists_of_tags(raw_batch: RawBatch) -> pa.Array:
     if is_list(column):
         return column
     values, codes = labels_in(raw_batch)
-    tags_by_value = [_split_into_tags(value, raw_batch) for value in values]
+    tags_by_value = [_tags_of_cell(value, raw_batch) for value in values]
     return pa.array(tags_by_value, pa.list_(pa.string())).take(codes)
 
 
-def _split_into_tags(value: object, raw_batch: RawBatch) -> list[str] | None:
+def _tags_of_cell(value: object, raw_batch: RawBatch) -> list[str] | None:
     """Return the tags in a cell of text, or None if its label is missing."""
     if isinstance(value, Verdict):
         return [] if value is Verdict.NEGATIVE else None
     if value != "" and is_no_label(value, raw_batch.context.log):  # An empty cell has no tags.
         return None
-    text = str(value).strip().strip("[]{}")
-    if text.startswith(("'", '"')):
-        return [single or double for single, double in _QUOTED.findall(text)]
-    # A space parts numbers, as NumPy prints them, but may be inside a tag such as "sea bird".
-    has_only_numbers = re.fullmatch(r"[\d.\s,;|]*", text)
-    separator = r"[\s,;|]" if has_only_numbers else "[,;|]"
-    return [tag.strip() for tag in re.split(separator, text) if tag.strip()]
+    return split_into_tags(str(value))
 
 
 def _width_of_flags(lists: pa.Array) -> int:
