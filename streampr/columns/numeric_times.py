@@ -5,6 +5,7 @@ or a month such as 202601 shows only in the whole log, since elapsed seconds pas
 values too. So reading counts the evidence, and `refuse_disguised_dates` judges it at the end.
 """
 
+import re
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -70,7 +71,7 @@ def from_numbers(numbers: Floats, time_format: str | None, evidence: Counter[str
     else:
         is_unlikely = (seconds < _FIRST_LIKELY) | (seconds > time.time() + _YEAR)
     if time_format is not None:
-        formatted_seconds = _read_in_format(numbers, time_format)
+        formatted_seconds = _read_in_format(numbers, time_format, is_declared=True)
         fits = ~np.isnan(formatted_seconds)
         likely_seconds = np.where(is_unlikely, np.nan, seconds)
         return Times(np.where(fits, formatted_seconds, likely_seconds), fits | local)
@@ -110,7 +111,7 @@ def _count_look_alikes(numbers: Floats) -> dict[str, int]:
 
     sample = numbers[:: len(numbers) // _SAMPLE + 1]
     for name in _LOOK_ALIKES.keys() - counts.keys():
-        dates = _read_in_format(sample, name)
+        dates = _read_in_format(sample, name, is_declared=False)
         is_from_1970_to_2100 = (dates >= 0) & (dates < 130 * _YEAR)
         counts[name] = round(len(numbers) * np.mean(is_from_1970_to_2100))
     return counts
@@ -150,7 +151,7 @@ def _read_compact_dates(numbers: Floats, missing_digits: int) -> Floats | None:
     return seconds if np.count_nonzero(~np.isnan(seconds)) > half else None
 
 
-def _read_in_format(numbers: Floats, time_format: str) -> Floats:
+def _read_in_format(numbers: Floats, time_format: str, *, is_declared: bool) -> Floats:
     """Return the readings of a clock that numbers spell, and NaN where they do not fit.
 
     A count of days fits only if it is small enough not to be an epoch time.
@@ -162,12 +163,18 @@ def _read_in_format(numbers: Floats, time_format: str) -> Floats:
     if time_format == "days":
         days = np.where(np.abs(numbers) < 1e5, numbers, np.nan)
         return np.round(days * DAY, 2)
-    if "%" not in time_format:
+    if not _is_pattern(time_format):
         remedy = 'Give "seconds", "days", "spreadsheet", or a pattern of strptime such as "%Y%m".'
         raise InputError(f"{shown(time_format)} is not a format of times.", remedy)
     width = len(datetime(2000, 1, 1).strftime(time_format))
-    may_lose_leading_zero = time_format.startswith(("%d", "%m"))  # As 01022026 does.
-    fewest_digits = width - 1 if may_lose_leading_zero else width
+    # A number has lost its leading zeros, as 050131 and 01022026 do. Where the format is only being
+    # tried, few are allowed for, or small counts of seconds would pass for dates.
+    if is_declared:
+        fewest_digits = 1
+    elif time_format.startswith(("%d", "%m")):
+        fewest_digits = width - 1
+    else:
+        fewest_digits = width
     has_right_width = (numbers >= 10.0 ** (fewest_digits - 1)) & (numbers < 10.0**width)
     fits = has_right_width & (np.floor(numbers) == numbers)
 
@@ -176,6 +183,12 @@ def _read_in_format(numbers: Floats, time_format: str) -> Floats:
     seconds = np.full(len(numbers), np.nan)
     seconds[fits] = np.take(distinct_seconds, codes)
     return seconds
+
+
+def _is_pattern(time_format: str) -> bool:
+    """Say whether a format has directives of strptime, and each only once, as strptime needs."""
+    directives = re.findall("%.", time_format)
+    return len(directives) > 0 and len(set(directives)) == len(directives)
 
 
 @lru_cache(1 << 12)

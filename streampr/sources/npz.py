@@ -23,7 +23,11 @@ def read_npz(source: Seekable, context: ReadContext) -> Iterator[RawBatch]:
     """Yield the rows of a .npz file, numbered from 0."""
     try:
         with zipfile.ZipFile(source) as archive:
-            entries = {entry.removesuffix(".npy"): entry for entry in archive.namelist()}
+            entries = {
+                entry.removesuffix(".npy"): entry
+                for entry in archive.namelist()
+                if entry.endswith(".npy")
+            }
             paths = []
             for name, entry in entries.items():
                 header = read_array_header(archive.open(entry))

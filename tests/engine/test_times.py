@@ -156,3 +156,16 @@ def test_periods_follow_one_another_when_the_clock_changes(every, zone, day):
     rows = log(minutes).assign(score=np.arange(len(minutes)))
     groups = replay(rows, time="t", every=every, timezone=zone).items()
     assert [n for _, pr in groups for n in pr.curve().thresholds[::-1]] == rows.score.tolist()
+
+
+@pytest.mark.parametrize(("number", "year"), [(50131, 2005), (131, 2000), (260131, 2026)])
+def test_a_declared_format_reads_numbers_that_have_lost_their_leading_zeros(number, year):
+    rows = {"t": [number] * 2, "label": [0, 1], "score": [0.1, 0.9]}
+    [start] = replay(Log(rows, time_format="%y%m%d"), time="t", every="1d")
+    assert (start.year, start.month, start.day) == (year, 1, 31)
+
+
+def test_a_format_with_a_repeated_directive_is_refused():
+    rows = {"t": [20260101] * 2, "label": [0, 1], "score": [0.1, 0.9]}
+    with pytest.raises(InputError, match="not a format of times"):
+        replay(Log(rows, time_format="%Y%m%m"), time="t", every="1d")

@@ -1,6 +1,7 @@
 """Files of one NumPy array."""
 
 import gzip
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -100,3 +101,11 @@ def test_nothing_is_unpickled():
     with pytest.raises(InputError, match="Python objects as a pickle"):
         replay(PAIR)
     assert not Path("unpickled").exists()
+
+
+def test_a_npz_file_may_hold_other_files_beside_its_arrays(tmp_path):
+    path = tmp_path / "log.npz"
+    np.savez(path, label=[0, 1, 1], score=[0.5, 0.9, 0.1])
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("README.txt", "The scores of Monday.")
+    assert replay(path).curve().average_precision == pytest.approx((1 + 2 / 3) / 2)
