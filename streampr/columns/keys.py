@@ -49,9 +49,13 @@ class KeyReader:
         if grouping.every:
             self.periods = Periods.of(grouping.every, as_zone(grouping.timezone))
         self.traffic = Traffic()
+        """How the rows so far are spread within their periods. A scan puts it in the origin."""
 
     def read(self, raw_batch: RawBatch, batch: Batch) -> Categorical[Key]:
-        """Return every row's key. Raise if a row that `batch` counts lacks its query or time."""
+        """Return every row's key. Raise if a row that `batch` counts lacks its query or time.
+
+        This also adds the rows to `traffic`, so it is called once for each batch.
+        """
         parts = [column.read(raw_batch) for column in self._columns]
         if self._query is not None:
             row = _first_without_key(parts[-1], batch)

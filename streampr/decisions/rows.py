@@ -39,14 +39,17 @@ def checked_scores(scores: object, class_columns: Sequence[str | None]) -> Array
     return floats.reshape(array.shape)
 
 
-def keys_of_rows(groups: object, grouping: Grouping, rows: Array) -> Categorical[Key]:
-    """Return the key of each of some rows, as a tuple of parts that are spelt as in a log."""
+def keys_of_rows(groups: object, grouping: Grouping, row_scores: Array) -> Categorical[Key]:
+    """Return each row's key, as a tuple of parts that are spelt as in a log.
+
+    `row_scores` has a score for each row. Only its shape is used.
+    """
     parts = []
     for name, column in zip(grouping.by, _columns_of(groups, grouping.by), strict=True):
         if ranges := grouping.ranges_of(name):
-            parts.append(_in_ranges(column, ranges, rows))
+            parts.append(_in_ranges(column, ranges, row_scores))
         else:
-            keys = keys_of(list(column) if isinstance(column, tuple) else column, rows)
+            keys = keys_of(list(column) if isinstance(column, tuple) else column, row_scores)
             if any(isinstance(key, tuple) for key in keys.values):
                 raise _wrong_groups_error(grouping.by)
             parts.append(Categorical(list(map(parse_key, keys.values)), keys.codes))
@@ -102,8 +105,8 @@ def _spelling_of(name: str, present: Sequence[object]) -> object | None:
     return alike[0] if alike else None
 
 
-def _in_ranges(column: object, ranges: Ranges, rows: Array) -> Categorical[Key]:
-    values = as_floats(per_row(column, "groups", rows), GROUP)
+def _in_ranges(column: object, ranges: Ranges, row_scores: Array) -> Categorical[Key]:
+    values = as_floats(per_row(column, "groups", row_scores), GROUP)
     return Categorical([*ranges.keys], ranges.places_of(values))
 
 

@@ -224,7 +224,10 @@ def _plain(value: object) -> object:
 
 
 def as_label(label: object, name: str) -> Label | None:
-    """Return a label that a user has named as a plain Python value, or raise if it is none."""
+    """Return a label that a user has named as a plain Python value. None stays None.
+
+    Raise unless it is one finite number, a bool or text.
+    """
     if label is None:
         return None
     array = np.asarray(label, object) if isinstance(label, str) else as_array(label, name)

@@ -14,6 +14,7 @@ _BLANK = b"0" * 64
 """What stands in place of the checksum's 64 hexadecimal digits while that is computed."""
 UNSEALED = b"streampr state, format %d, sha256 %s" % (FORMAT_VERSION, _BLANK)
 _STAMP = re.compile(rb"streampr state, format (\d{1,9})(?:, sha256 ([0-9a-f]{64}))?")
+"""The checksum is optional here, so that a newer format is still told by its version."""
 HEAD_BYTES = 4096
 """The stamp is in Arrow's schema, which lies well within so many bytes of each end of the file."""
 
