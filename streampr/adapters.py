@@ -1,8 +1,8 @@
 """Metrics for the libraries in which the obvious recipe is silently wrong. It imports none."""
 
+import inspect
 import math
 import threading
-import traceback
 import warnings
 from collections.abc import Iterable
 from types import FrameType
@@ -146,10 +146,10 @@ def trainer_metrics(
 
 def _running_evaluation_loop() -> FrameType | None:
     """Return the frame of the Trainer's `evaluation_loop`, if that is among the callers."""
-    for frame, _ in traceback.walk_stack(None):
-        if frame.f_code.co_name == "evaluation_loop":
-            return frame
-    return None
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != "evaluation_loop":
+        frame = frame.f_back
+    return frame
 
 
 def _batches_of(prediction: _EvalPrediction) -> Iterable[tuple[object, object]]:
