@@ -103,10 +103,14 @@ def among_float32(threshold: float, inclusive: bool) -> float:
 
     >>> among_float32(0.7, inclusive=True), among_float32(0.7, inclusive=False)
     (0.699999988079071, 0.7)
+    >>> among_float32(1e300, inclusive=True)
+    1e+300
     """
     rounded = float(nearest_float32(threshold))
+    if rounded == threshold:  # It is a float32 already, or is out of their range.
+        return threshold
     as_written = float(str(np.float32(rounded)))
-    if threshold not in (rounded, as_written):
+    if as_written != threshold:
         return threshold
     # Both spellings must fall on the same side: flagged if inclusive, and otherwise not.
     return min(threshold, rounded) if inclusive else max(threshold, rounded)
