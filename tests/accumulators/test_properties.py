@@ -130,13 +130,23 @@ def test_exact_ap_survives_extreme_weights(data, seed):
     assert_allclose(found, np.nan if expected is None else float(expected), rtol=0, atol=1e-14)
 
 
+def depends_on_float32(threshold, scores):
+    """Beside float32 scores, 0.7 also stands for their 0.7. Say whether that moves some score."""
+    with np.errstate(all="ignore"):
+        narrow = np.float32(threshold)
+    low, high = sorted([threshold, float(narrow)])
+    is_between = (low <= scores) & (scores <= high) & (scores != threshold)
+    return float(str(narrow)) == threshold and is_between.any()
+
+
 @given(rows(mild_weight), st.lists(any_score, min_size=1, max_size=4), any_score, seeds)
 def test_binned_points_are_exact_at_cuts_and_wherever_they_say_so(data, cuts, other, seed):
     labels, scores, weights = data
     for make in (ExactPR, lambda: GridPR(cuts), lambda: HistogramPR(1, cuts)):
         curve = scattered(make, *data, seed).curve()
-        # Beside float32 scores, 0.7 flags their 0.7 too, and here chance decides which are float32.
-        for threshold in {*cuts, other, *scores[:5]} - {0.7}:
+        for threshold in {*cuts, other, *scores[:5]}:
+            if depends_on_float32(threshold, scores):  # Here chance decides which are float32.
+                continue
             for inclusive in (True, False):
                 point = curve.point_at(threshold, inclusive=inclusive)
                 expected = confusion(labels, scores, threshold, inclusive, weights)
