@@ -6,7 +6,6 @@ buckets: by its day or its unit if it has one, and otherwise at random. Resampli
 then gives the spread of the difference, whatever the ties and the weights.
 """
 
-import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.batch import Batch, Checked
 from streampr.inputs.days import DAY_BUCKETS, DAYS, NO_DAY
+from streampr.inputs.seeds import rng_seeded_by
 from streampr.inputs.units import BUCKETS
 
 RECALLS = np.arange(1, 100) / 100
@@ -27,8 +27,6 @@ hardly moves a precision, and one model's sums still take only about 4 MB."""
 _RESAMPLES = 200
 """The number of bootstrap resamples. A standard deviation from 200 is itself uncertain by about
 5%, which is enough for a chart."""
-_SEED_ROWS = 1000
-"""The number of a batch's first scores that are hashed for its seed. Hashing all would be slow."""
 _ROUNDING = 1e-12
 """The relative error that lets a point reach a recall which it misses only by rounding."""
 
@@ -114,7 +112,7 @@ class BucketSums:
     def _buckets_of(self, batch: Batch) -> Array:
         """Return each row's bucket: that of its day or unit, or else a random bucket."""
         # Seeded by the rows, so that the band is the same on every run.
-        rng = np.random.default_rng(zlib.crc32(batch.scores[:_SEED_ROWS].tobytes()))
+        rng = rng_seeded_by(batch.scores)
         random_buckets = rng.integers(BUCKETS, size=len(batch.scores))
         buckets = batch.extras.get(self._bucket_column, random_buckets)
         return np.where(buckets == NO_DAY, random_buckets, buckets)

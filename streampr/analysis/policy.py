@@ -15,7 +15,7 @@ import numpy as np
 
 from streampr.analysis.parts import CurvesWithPeriods
 from streampr.curves.choice import Goal
-from streampr.curves.choosing import Refusals
+from streampr.curves.choosing import Refusals, not_refused
 from streampr.curves.intervals import z_score
 from streampr.curves.point import ONE_POINT, Points
 from streampr.curves.table import CurveTable
@@ -193,7 +193,7 @@ class Policy:
         points, refusals = table.choose(self.goal, budgets)
         return ChosenPoints(
             points=points,
-            has_point=_not_refused(refusals, len(table)),
+            has_point=not_refused(refusals, len(table)),
             upper=table.flagging_none(),
             has_upper=np.zeros(len(table), bool),
             reasons=_reasons_of(refusals),
@@ -220,7 +220,7 @@ def _choose_with_upper_thresholds(
     upper_budgets = np.full(len(table), math.inf)
     while True:
         points, refusals = table.choose(goal, budgets + upper.flagged, candidates)
-        has_point = _not_refused(refusals, len(table))
+        has_point = not_refused(refusals, len(table))
         upper_flags_more = has_point & (points.flagged < upper.flagged)
         if not upper_flags_more.any():
             break
@@ -235,16 +235,9 @@ def _choose_with_upper_thresholds(
         points=points,
         has_point=has_point,
         upper=upper,
-        has_upper=has_point & _not_refused(upper_refusals, len(table)),
+        has_upper=has_point & not_refused(upper_refusals, len(table)),
         reasons=reasons | _reasons_of(refusals),
     )
-
-
-def _not_refused(refusals: Refusals, curve_count: int) -> Bools:
-    """Return which curves got a threshold, given the errors of the curves that got none."""
-    has_threshold = np.ones(curve_count, bool)
-    has_threshold[list(refusals)] = False
-    return has_threshold
 
 
 def _reasons_of(refusals: Refusals) -> dict[int, str]:

@@ -10,7 +10,6 @@ the gain is cross-validated: each fold of the rows is judged by thresholds from 
 """
 
 import math
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -40,6 +39,7 @@ from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Grouping, Key
 from streampr.inputs.labels import Categorical
 from streampr.inputs.roles import Roles
+from streampr.inputs.seeds import rng_seeded_by
 from streampr.sources.raw_batches import RawBatch
 from streampr.stats.allocation import Allocation, allocated, are_small, common_point
 
@@ -50,8 +50,6 @@ It divides the number of buckets of days and of units, so each fold gets as many
 """
 _RESOLUTION = 256
 """The resolution of each fold's histograms, which trades finer thresholds for memory."""
-_SEED_ROWS = 1000
-"""The number of a batch's first scores that are hashed for its seed. Hashing all would be slow."""
 _EMPTY_FOLD = 1e-9
 """A fold with no larger share of the rows is empty. Its share is a difference, so may not be 0."""
 
@@ -312,7 +310,7 @@ class _FoldCounter(AccumulatingReducer):
         assert keys is not None
 
         # Seeded by the rows, so that the gain is the same on every run.
-        rng = np.random.default_rng(zlib.crc32(batch.scores[:_SEED_ROWS].tobytes()))
+        rng = rng_seeded_by(batch.scores)
         folds = rng.integers(_FOLDS, size=len(keys.codes))
         if self._cluster_column in batch.extras:
             # Every row has a key, but only the rows that were kept have a bucket.

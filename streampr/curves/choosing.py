@@ -14,6 +14,13 @@ Refusals = Mapping[int, InputError]
 """Why no threshold can be chosen, for each curve of which that is so."""
 
 
+def not_refused(refusals: Refusals, curve_count: int) -> Bools:
+    """Return which curves got a threshold, given the errors of the curves that got none."""
+    has_threshold = np.ones(curve_count, bool)
+    has_threshold[list(refusals)] = False
+    return has_threshold
+
+
 class Candidates(NamedTuple):
     """Each curve's points, from the one that flags the most to the one that flags the least."""
 
@@ -73,8 +80,7 @@ def choose(
         most_false_alarms = goal.max_fpr * (1 + ROUNDING) * negatives
         allowed = is_within_budget & (candidates.fp <= segments.repeat(most_false_alarms))
 
-    is_open = np.ones(len(segments), bool)
-    is_open[list(refusals)] = False
+    is_open = not_refused(refusals, len(segments))
     if goal.may_flag_nothing:
         is_open &= segments.count(allowed & (merit > 0)) > 0
 

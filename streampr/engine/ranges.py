@@ -1,6 +1,5 @@
 """Settling the option `bins`: its columns become groups, and its quantiles become edges."""
 
-import zlib
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,6 +15,7 @@ from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Grouping
 from streampr.inputs.numbers import as_floats
 from streampr.inputs.roles import GROUP, Roles, by_role
+from streampr.inputs.seeds import rng_seeded_by
 from streampr.notes import note
 from streampr.sources.raw_batches import RawBatch
 
@@ -132,7 +132,7 @@ class _ColumnSample:
 
     def offer(self, values: Floats) -> None:
         # Seeded by the rows, so that the edges are the same on every run.
-        random = np.random.default_rng(zlib.crc32(values[:1000].tobytes()))
+        random = rng_seeded_by(values)
         draws = random.random(len(values))
         is_kept = draws <= self._highest_draw
         self._take(draws[is_kept], values[is_kept])

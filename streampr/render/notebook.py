@@ -18,6 +18,7 @@ from streampr.accumulators.windowed import WindowedPR
 from streampr.analysis.flat_form import flattened
 from streampr.analysis.result_tables import Columns, KeyedTable, null_unless, table_of
 from streampr.curves.choice import Goal
+from streampr.curves.choosing import not_refused
 from streampr.curves.curve import Curve
 from streampr.inputs.errors import printable
 from streampr.inputs.keys import Key, parts_of
@@ -132,8 +133,7 @@ def _member_figures(pr: Container[Member]) -> KeyedTable:
         curves = pr._keyed_curves()
     table = curves.table
     best, refusals = table.choose(Goal())  # An empty goal asks for the best F1.
-    has_point = np.ones(len(table), bool)
-    has_point[list(refusals)] = False
+    has_point = not_refused(refusals, len(table))
     figures: Columns = {
         "rows": curves.rows,
         "positives": table.positives,

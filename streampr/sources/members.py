@@ -56,7 +56,7 @@ def _member_with_wanted_columns(
     context: ReadContext, noun: str, columns_by_member: Mapping[str, Sequence[FieldPath]]
 ) -> str:
     """Return the one member that has all the wanted columns, and raise if several or none do."""
-    counts = {member: count_wanted(context, paths) for member, paths in columns_by_member.items()}
+    counts = {member: context.count_wanted(paths) for member, paths in columns_by_member.items()}
     likeliest = max(counts, key=lambda member: counts[member])
     full_name = f"{context.source}#{printable(likeliest)}"
     complete = [member for member, count in counts.items() if count == len(context.wanted)]
@@ -81,9 +81,3 @@ def refuse_member(named: str | None, context: ReadContext) -> None:
         raise InputError(
             f"{file_name} is not a SQLite file or a workbook, so it has no part {shown(named)}."
         )
-
-
-def count_wanted(context: ReadContext, paths: Sequence[FieldPath]) -> int:
-    """Return how many of the wanted roles would find a column in a source with these paths."""
-    schema = context.schema(paths)
-    return sum(1 for role, name in context.wanted.items() if schema.candidates(role, name))

@@ -317,6 +317,11 @@ class ReadContext:
             opens_cells=self.opens_cells,
         )
 
+    def count_wanted(self, paths: Sequence[FieldPath]) -> int:
+        """Return how many of the wanted roles would find a column in a source with these paths."""
+        schema = self.schema(paths)
+        return sum(1 for role, name in self.wanted.items() if schema.candidates(role, name))
+
     def resolve(
         self, paths: Sequence[FieldPath], table_paths: Sequence[FieldPath] | None = None
     ) -> dict[Role, Column]:

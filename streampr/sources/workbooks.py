@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from streampr.inputs.arrays import EXACT_INTEGERS
 from streampr.inputs.errors import InputError, printable, reason_of
-from streampr.sources.members import choose_member, count_wanted
+from streampr.sources.members import choose_member
 from streampr.sources.raw_batches import RawBatch, ReadContext
 from streampr.sources.schema import FieldPath, folded
 from streampr.sources.streams import Seekable
@@ -95,7 +95,7 @@ def _header_of(sheet: "CalamineSheet", context: ReadContext) -> _SheetHeader:
     for number, cells in islice(_filled_rows(sheet), HEADER_LINES):
         names = ["" if cell is None else text_of(_value_of(cell)) for cell in cells]
         header = _SheetHeader(number, [(name,) for name in names])
-        wanted = count_wanted(context, header.paths)
+        wanted = context.count_wanted(header.paths)
         if wanted == len(context.wanted):
             return header
         text_cells = sum(1 for cell in cells if isinstance(cell, str))

@@ -145,8 +145,7 @@ def _choose_rows(document: JsonValue, context: ReadContext) -> Sequence[JsonValu
     """
 
     def count_wanted(table: _Table) -> int:
-        schema = context.schema(paths_in_records(table.rows[:_SAMPLE_ROWS]))
-        return sum(1 for role, name in context.wanted.items() if schema.candidates(role, name))
+        return context.count_wanted(paths_in_records(table.rows[:_SAMPLE_ROWS]))
 
     tables = list(_find_tables(document, (), context))
     as_one_row = [_Table((), [document])] if isinstance(document, dict) else []

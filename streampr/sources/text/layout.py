@@ -149,7 +149,7 @@ def _choose_header(lines: list[str], context: ReadContext) -> tuple[_Header, boo
     rejected = []
     for delimiters in attempts:
         header = find_header(lines, context, delimiters)
-        has_all_wanted = _count_wanted(header, context) >= len(context.wanted)
+        has_all_wanted = context.count_wanted(header.paths) >= len(context.wanted)
         is_unsplit = delimiters == _USUAL_DELIMITERS and len(header.names) == 1
         may_be_aligned = is_unsplit and not context.has_header
         if has_all_wanted and not (may_be_aligned and _are_values_between_spaces(lines)):
@@ -160,7 +160,8 @@ def _choose_header(lines: list[str], context: ReadContext) -> tuple[_Header, boo
     first_choice = rejected[0]
     squeezed_lines = [squeeze_spaces(line) for line in lines]
     by_spaces = find_header(squeezed_lines, context, " ")
-    has_more_wanted = _count_wanted(by_spaces, context) > _count_wanted(first_choice, context)
+    wanted_in_first_choice = context.count_wanted(first_choice.paths)
+    has_more_wanted = context.count_wanted(by_spaces.paths) > wanted_in_first_choice
     is_likelier = has_more_wanted or len(first_choice.names) == 1
     if is_likelier and len(by_spaces.names) > 1 and _fits_first_row(by_spaces, squeezed_lines):
         return by_spaces, True
@@ -258,7 +259,7 @@ def _best_split(
             continue
         seen_names.add(header.names)
         likeness = _Likeness(
-            wanted_columns=_count_wanted(header, context),
+            wanted_columns=context.count_wanted(header.paths),
             is_uncommented=is_uncommented,
             has_several_names=len(header.names) > 1,
             words=_count_words(header.names),
@@ -284,7 +285,7 @@ def _number_the_columns(lines: list[str], context: ReadContext, delimiters: str)
         names = tuple(str(position + 1) for position in range(width))
         header = _Header(records[0].dialect, names, start=starts[0], end=starts[0])
         most_lines_agree = 2 * lines_of_that_width > len(starts)
-        rank = (_count_wanted(header, context), width > 1, most_lines_agree)
+        rank = (context.count_wanted(header.paths), width > 1, most_lines_agree)
         candidates.append((rank, header))
     _, best = max(candidates, key=lambda candidate: candidate[0])
     return best
@@ -321,12 +322,6 @@ def _split_single_line(line: str, dialect: Dialect) -> tuple[str, ...] | None:
     """Return the fields of a line, or None if a quote is still open at its end."""
     record = next(dialect.records([line]))
     return None if record.end > 1 else tuple(record.fields)
-
-
-def _count_wanted(header: _Header, context: ReadContext) -> int:
-    """Return how many of the wanted columns a header has."""
-    schema = context.schema(header.paths)
-    return sum(1 for role, name in context.wanted.items() if schema.candidates(role, name))
 
 
 @lru_cache(maxsize=_CACHED_LINES)
