@@ -1,7 +1,8 @@
 """The options of every call that reads a log, each declared once.
 
 The keywords of `Log` and of the questions, their documentation and the command line's flags all
-come from here. Each class is a panel of `--help`, whose title is its docstring.
+come from here. An option is a key of a `TypedDict`, whose type is annotated with an `Option`. Each
+of those classes is a panel of `--help`, and its docstring is the panel's title.
 """
 
 import inspect
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cache
-from typing import Annotated, Any, Literal, TypedDict, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, TypeVar, get_args, get_type_hints
 
 ColumnName = str | int
 Destination = str | os.PathLike[str]
@@ -28,7 +29,9 @@ Quoting = Literal["double", "backslash", "none"]
 DayOrMonthFirst = Literal["dmy", "mdy"]
 
 DEFAULT_MEMORY = "1GB"
+"""The room for scores: small beside a laptop's memory. A log that needs more is read twice."""
 DEFAULT_MEMORY_BYTES = 1e9
+"""`DEFAULT_MEMORY` as a number."""
 
 
 class Scope(Flag):
@@ -47,8 +50,12 @@ class Scope(Flag):
 
 @dataclass(frozen=True)
 class Option:
+    """How one option is described, typed on the command line, and held by a `Log`."""
+
     help: str
+    """The sentence that `--help` and the docstrings of the calls show."""
     metavar: str = ""
+    """The word that stands for the value in `--help`, such as COLUMN."""
     default: object = None
     flag: str | None = ""
     """The flag, if it is not named for the option. None if only Python has the option."""
@@ -59,6 +66,13 @@ class Option:
     scope: Scope = Scope.NONE
 
 
+class Declaration(NamedTuple):
+    """An option's type, such as `str | None`, and the `Option` that the type is annotated with."""
+
+    kind: object
+    option: Option
+
+
 def as_names(columns: object) -> tuple[str, ...]:
     """Return one column, several, or text with commas between them, as their names.
 
@@ -67,10 +81,13 @@ def as_names(columns: object) -> tuple[str, ...]:
     """
     if isinstance(columns, str):
         return tuple(columns.split(","))
-    return tuple(map(str, columns)) if isinstance(columns, Iterable) else (str(columns),)
+    if isinstance(columns, Iterable):
+        return tuple(map(str, columns))
+    return (str(columns),)
 
 
 def _as_name_or_names(columns: object) -> str | tuple[str, ...]:
+    """Return one column as its name, which may hold a comma, and several as a tuple of names."""
     return str(columns) if isinstance(columns, ColumnName) else as_names(columns)
 
 
@@ -433,7 +450,7 @@ class ResourceOptions(TypedDict, total=False):
         Option(
             f"The room for scores (default {DEFAULT_MEMORY}). Past it, read twice or bin.",
             "SIZE",
-            DEFAULT_MEMORY,
+            default=DEFAULT_MEMORY,
             scope=Scope.STATE | Scope.REFERENCE | Scope.SAMPLE,
         ),
     ]
@@ -481,14 +498,21 @@ class QuestionOptions(LogOptions, OutputOptions):
 
 
 @cache
-def declared(options: type) -> dict[str, tuple[object, Option]]:
-    """Return the type and the declaration of each option in one of the classes above."""
-    hints = get_type_hints(options, include_extras=True)
-    return {name: (hint.__origin__, hint.__metadata__[0]) for name, hint in hints.items()}
+def declared(options: type) -> dict[str, Declaration]:
+    """Return the declaration of each option in one of the classes above, by the option's name."""
+    declarations = {}
+    for name, annotated in get_type_hints(options, include_extras=True).items():
+        kind, option = get_args(annotated)
+        declarations[name] = Declaration(kind=kind, option=option)
+    return declarations
 
 
-LOG_OPTIONS = {name: option for name, (_, option) in declared(LogOptions).items()}
+LOG_OPTIONS = {name: declaration.option for name, declaration in declared(LogOptions).items()}
 _FLAGS = {name: option.flag for name, option in LOG_OPTIONS.items()} | {"scores": "--score"}
+"""Each argument's `Option.flag`. The `scores` of `compare` are given by repeating `--score`."""
+_ARGUMENT = re.compile(r'`(?P<name>\w+)=(?:"(?P<text>.*?)"|(?P<code>[^`]*))`')
+"""A Python argument in backticks, whose value is quoted text, other code, or nothing."""
+_ARGUMENT_WITHOUT_VALUE = re.compile(r"(?<= )`\w+=(True)?`")
 
 
 def options_in(scope: Scope) -> list[str]:
@@ -502,10 +526,16 @@ def options_outside(scope: Scope) -> list[str]:
 
 
 def choices_of(kind: object) -> tuple[str, ...]:
-    """Return the words that an option of this type may be, if it is one of a few."""
-    return tuple(
-        word for each in (kind, *get_args(kind)) for word in get_args(each) if type(word) is str
-    )
+    """Return the words that an option of this type may be, if it is one of a few.
+
+    >>> choices_of(OnMissing), choices_of(OnMissing | None), choices_of(int | None)
+    (('error', 'skip'), ('error', 'skip'), ())
+    """
+    choices = []
+    # The `Literal` is the type itself, or one member of a union.
+    for candidate in (kind, *get_args(kind)):
+        choices += [word for word in get_args(candidate) if isinstance(word, str)]
+    return tuple(choices)
 
 
 def flag_of(name: str) -> str:
@@ -519,36 +549,47 @@ def as_flags(remedy: str) -> str:
     >>> as_flags('Try `units=`, `missing="skip"` or `header=False`.')
     'Try --unit, --missing skip or --no-header.'
     """
-
-    def respelt(argument: re.Match[str]) -> str:
-        name, value = flag_of(argument[1]), argument[2] or argument[3]
-        return (
-            name
-            if argument[3] in ("True", "False") or not value
-            else f"{name} {shlex.quote(value)}"
-        )
-
-    return re.sub(r'`(\w+)=(?:"(.*?)"|([^`]*))`', respelt, remedy)
+    return _ARGUMENT.sub(_argument_as_flag, remedy)
 
 
 def as_flags_in_warning(text: str) -> str:
-    """A warning may also quote a log, so only an argument without a value is respelt."""
-    return re.sub(r"(?<= )`\w+=(True)?`", lambda argument: as_flags(argument[0]), text)
+    """Respell the Python arguments in a warning as flags, unless they have a value.
+
+    A warning may quote a log, whose own text could look like an argument with a value.
+    """
+    return _ARGUMENT_WITHOUT_VALUE.sub(lambda argument: as_flags(argument.group()), text)
+
+
+def _argument_as_flag(argument: re.Match[str]) -> str:
+    """Return the flag for a match of `_ARGUMENT`, with its value quoted for a shell."""
+    flag = flag_of(argument["name"])
+    value = argument["text"] or argument["code"]
+    is_switch = argument["code"] in ("True", "False")
+    if is_switch or not value:
+        return flag
+    return f"{flag} {shlex.quote(value)}"
 
 
 def with_options(options: type) -> Callable[[Documented], Documented]:
     """Spell out `**options` in a signature and a docstring, for `help` and for completion."""
 
-    def decorated(function: Documented) -> Documented:
-        signature, every = inspect.signature(function), declared(options)
-        *own, _ = signature.parameters.values()
-        kind = inspect.Parameter.KEYWORD_ONLY
-        more = (inspect.Parameter(name, kind, default=o.default) for name, (_, o) in every.items())
-        function.__signature__ = signature.replace(parameters=[*own, *more])  # type: ignore[attr-defined]
-        lines = "\n".join(f"{name}: {option.help}" for name, (_, option) in every.items())
-        function.__doc__ = (function.__doc__ or "").replace(
-            "**options: Any option of `Log`.", textwrap.indent(lines, " " * 8).lstrip()
-        )
+    def spell_out(function: Documented) -> Documented:
+        signature = inspect.signature(function)
+        parameters = list(signature.parameters.values())
+        parameters.pop()  # This is `**options`.
+        help_lines = []
+        for name, (_, option) in declared(options).items():
+            keyword = inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=option.default
+            )
+            parameters.append(keyword)
+            help_lines.append(f"{name}: {option.help}")
+        function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+
+        # The lines take the place of one line under "Args:", which is already indented.
+        described = textwrap.indent("\n".join(help_lines), " " * 8).lstrip()
+        docstring = function.__doc__ or ""
+        function.__doc__ = docstring.replace("**options: Any option of `Log`.", described)
         return function
 
-    return decorated
+    return spell_out

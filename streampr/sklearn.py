@@ -3,14 +3,17 @@
 They follow its signatures, order, end point, dtypes and conventions, and do not need it installed.
 They differ in accepting infinite scores, and in refusing negative weights and integer scores
 that float64 cannot hold.
+
+Every figure comes from the `Curve` of an `ExactPR`. Several classes are first turned into
+*indicators*: a matrix with a row for each row and a column for each class, true where the row has
+that class. Each column is then a problem of two classes.
 """
 
 import math
 import warnings
-from collections.abc import Callable
 from functools import partial
 from itertools import combinations
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -27,6 +30,14 @@ __all__ = ["auc", "average_precision_score", "precision_recall_curve", "roc_auc_
 _AVERAGES = ("micro", "samples", "weighted", "macro", None)
 _NO_POSITIVES = "No positive class found in y_true, recall is set to one for all thresholds."
 _NO_RATE = "No {} samples in y_true, so the {} positive rate is not defined."
+
+
+class _BinaryFigure(Protocol):
+    """A function that computes one figure, such as AP, for a problem of two classes."""
+
+    def __call__(
+        self, labels: Array, scores: Array, *, pos_label: Label | None, weights: object
+    ) -> float: ...
 
 
 def precision_recall_curve(
@@ -53,19 +64,24 @@ def precision_recall_curve(
     ([1.0, 0.5, 0.5, 0.0], [0.3, 0.6, 0.9])
     """
     scores = as_array(y_score, "scores")
-    curve = _binary_curve(_classes(y_true), scores, pos_label, sample_weight)
-    points = np.ones(len(curve.tp), bool)
+    curve = _binary_curve(_read_labels(y_true), scores, pos_label=pos_label, weights=sample_weight)
+    is_kept = np.ones(len(curve.tp), bool)
     if drop_intermediate:
-        points[1:-1] = (curve.tp[1:-1] != curve.tp[:-2]) | (curve.tp[1:-1] != curve.tp[2:])
-    if not curve.positives:
+        # Of a run of points at one recall, the first and the last are enough to draw the run.
+        recall_changes = curve.tp[1:] != curve.tp[:-1]
+        is_kept[1:-1] = recall_changes[:-1] | recall_changes[1:]
+    if curve.positives:
+        recall = curve.recall
+    else:
         warnings.warn(_NO_POSITIVES, stacklevel=2)
-    recall = curve.recall if curve.positives else np.ones(len(points))
-    thresholds = curve.thresholds[points][::-1]
-    return (
-        np.append(curve.precision[points][::-1], 1.0),
-        np.append(recall[points][::-1], 0.0),
-        thresholds.astype(scores.dtype if scores.dtype.kind in "biuf" else np.float64),
-    )
+        recall = np.ones(len(is_kept))
+
+    # A `Curve` starts at its highest threshold, and scikit-learn at the lowest.
+    precision = np.append(curve.precision[is_kept][::-1], 1.0)
+    recall = np.append(recall[is_kept][::-1], 0.0)
+    threshold_type = scores.dtype if _has_numbers(scores) else np.float64
+    thresholds = curve.thresholds[is_kept][::-1].astype(threshold_type)
+    return precision, recall, thresholds
 
 
 def roc_curve(
@@ -92,19 +108,21 @@ def roc_curve(
     >>> tpr.tolist(), thresholds.tolist()
     ([0.0, 0.5, 0.5, 1.0], [inf, 0.9, 0.6, 0.3])
     """
-    curve = _binary_curve(_classes(y_true), as_array(y_score, "scores"), pos_label, sample_weight)
-    points = np.ones(len(curve.tp), bool)
+    labels = _read_labels(y_true)
+    scores = as_array(y_score, "scores")
+    curve = _binary_curve(labels, scores, pos_label=pos_label, weights=sample_weight)
+    is_kept = np.ones(len(curve.tp), bool)
     if drop_intermediate:
-        points[1:-1] = (np.diff(curve.tp, 2) != 0) | (np.diff(curve.fp, 2) != 0)
+        # A point lies midway between its neighbours if both its second differences are zero.
+        is_kept[1:-1] = (np.diff(curve.tp, 2) != 0) | (np.diff(curve.fp, 2) != 0)
     if not curve.negatives:
         warnings.warn(_NO_RATE.format("negative", "false"), stacklevel=2)
     if not curve.positives:
         warnings.warn(_NO_RATE.format("positive", "true"), stacklevel=2)
-    return (
-        np.append(0.0, curve.fp[points]) / (curve.negatives or math.nan),
-        np.append(0.0, curve.tp[points]) / (curve.positives or math.nan),
-        np.append(math.inf, curve.thresholds[points]),
-    )
+    fpr = np.append(0.0, curve.fp[is_kept]) / (curve.negatives or math.nan)
+    tpr = np.append(0.0, curve.tp[is_kept]) / (curve.positives or math.nan)
+    thresholds = np.append(math.inf, curve.thresholds[is_kept])
+    return fpr, tpr, thresholds
 
 
 def auc(x: object, y: object) -> float:
@@ -119,15 +137,21 @@ def auc(x: object, y: object) -> float:
     >>> auc([0, 0.5, 1], [0, 1, 1])
     0.75
     """
-    places, heights = as_array(x, "x"), as_array(y, "y")
-    if not (_is_column(places) and _is_column(heights) and places.size == heights.size > 1):
-        shapes = f"x has shape {places.shape} and y has shape {heights.shape}."
+    xs = as_array(x, "x")
+    ys = as_array(y, "y")
+    are_columns = _is_column(xs) and _is_column(ys)
+    if not are_columns or xs.size != ys.size or xs.size < 2:
+        shapes = f"x has shape {xs.shape} and y has shape {ys.shape}."
         raise InputError(shapes, "They must be columns of the same length, of at least 2 points.")
-    places, heights = (column.ravel().astype(np.float64) for column in (places, heights))
-    falls = np.any(places[1:] < places[:-1])
-    if falls and np.any(places[1:] > places[:-1]):
+    xs = xs.ravel().astype(np.float64)
+    ys = ys.ravel().astype(np.float64)
+
+    x_falls = np.any(xs[1:] < xs[:-1])
+    x_rises = np.any(xs[1:] > xs[:-1])
+    if x_falls and x_rises:
         raise InputError("x is neither increasing nor decreasing.", "Are x and y swapped?")
-    return float(np.trapezoid(heights, places)) * (-1 if falls else 1)
+    signed_area = float(np.trapezoid(ys, xs))
+    return -signed_area if x_falls else signed_area
 
 
 def average_precision_score(
@@ -153,15 +177,15 @@ def average_precision_score(
     0.8333
     """
     _check_average(average)
-    labels, scores = _classes(y_true), as_array(y_score, "scores")
+    labels = _read_labels(y_true)
+    scores = as_array(y_score, "scores")
     if _is_column(scores):
         _check_two_classes(labels, pos_label)
-        return _average_precision(labels, scores, pos_label, sample_weight)
+        return _average_precision(labels, scores, pos_label=pos_label, weights=sample_weight)
     if pos_label != 1:
         raise InputError("pos_label is fixed to 1 for multiclass and multilabel y_true.")
-    return _averaged(
-        _average_precision, _indicators(labels, scores), scores, average, sample_weight
-    )
+    indicators = _indicators(labels, scores)
+    return _average_over_classes(_average_precision, indicators, scores, average, sample_weight)
 
 
 def roc_auc_score(
@@ -190,38 +214,33 @@ def roc_auc_score(
     0.5
     """
     _check_average(average)
-    truth, scores = _classes(y_true), as_array(y_score, "scores")
-    rate = None if max_fpr is None else as_number(max_fpr, "max_fpr", 0, 1, "(]")
-    area = partial(_roc_auc, max_fpr=rate)
+    truth = _read_labels(y_true)
+    scores = as_array(y_score, "scores")
+    if max_fpr is not None:
+        max_fpr = as_number(max_fpr, "max_fpr", 0, 1, "(]")
+    area = partial(_roc_auc, max_fpr=max_fpr)
+
     if _is_column(scores):
-        greatest = (
-            truth.max().item()
-            if truth.size and truth.dtype.kind in "biuf"
-            else max(truth.flat, default=1)
-        )
-        _check_two_classes(truth, greatest)
-        return area(truth, scores, greatest, sample_weight)
-    if not _is_column(truth) or scores.shape[1] == 2:
-        return _averaged(area, _indicators(truth, scores), scores, average, sample_weight)
-    if multi_class not in ("ovr", "ovo") or rate not in (None, 1) or average == "samples":
+        pos_label = _greatest_label(truth)
+        _check_two_classes(truth, pos_label)
+        return area(truth, scores, pos_label=pos_label, weights=sample_weight)
+
+    is_multiclass = _is_column(truth) and scores.shape[1] != 2
+    if not is_multiclass:
+        indicators = _indicators(truth, scores)
+        return _average_over_classes(area, indicators, scores, average, sample_weight)
+
+    if multi_class not in ("ovr", "ovo") or max_fpr not in (None, 1) or average == "samples":
         remedy = 'Give `multi_class="ovr"` or "ovo", no `max_fpr=`, and no average over samples.'
         raise InputError("y_true has several classes.", remedy)
     if not np.allclose(scores.sum(axis=1), 1):
         raise InputError("The scores of a row must sum to 1.", "Apply a softmax to logits.")
-    indicators = _indicators(truth, scores, labels)
+    indicators = _indicators(truth, scores, declared_classes=labels)
     if multi_class == "ovr":
-        return _averaged(area, indicators, scores, average, sample_weight)
+        return _average_over_classes(area, indicators, scores, average, sample_weight)
     if sample_weight is not None or average not in ("macro", "weighted"):
         raise InputError('"ovo" takes no weights, and only the averages "macro" and "weighted".')
-    values, sizes = [], []
-    for pair in combinations(np.flatnonzero(indicators.any(axis=0)), 2):
-        rows = np.flatnonzero(indicators[:, pair].any(axis=1))
-        areas = [
-            area(indicators[rows, column], scores[rows, column], None, None) for column in pair
-        ]
-        values.append(np.mean(areas))
-        sizes.append(len(rows))
-    return float(np.average(values, weights=sizes if average == "weighted" else None))
+    return _average_over_pairs(area, indicators, scores, by_size=average == "weighted")
 
 
 def _check_average(average: object) -> None:
@@ -229,38 +248,86 @@ def _check_average(average: object) -> None:
         raise InputError(f"average must be one of {_AVERAGES}, not {shown(average)}.")
 
 
-def _classes(y_true: object) -> Array:
+def _read_labels(y_true: object) -> Array:
+    """Return the true labels as an array, and refuse floats that cannot name a class."""
     labels = as_array(y_true, "labels")
     if labels.dtype.kind == "f" and np.any(np.floor(labels) != labels):
         raise InputError("y_true holds NaN or fractions.", "Are y_true and y_score swapped?")
     return labels
 
 
-def _averaged(
-    figure: Callable[[Array, Array, Label | None, object], float],
+def _greatest_label(labels: Array) -> Label:
+    """Return the label that sorts last, or 1 if there are no rows."""
+    greatest: Label
+    if labels.size and _has_numbers(labels):
+        greatest = labels.max().item()
+    else:
+        greatest = max(labels.flat, default=1)
+    return greatest
+
+
+def _average_over_classes(
+    figure: _BinaryFigure,
     indicators: Array,
     scores: Array,
     average: str | None,
     sample_weight: object,
 ) -> float | Floats:
+    """Return a figure of several classes, under one of scikit-learn's averages.
+
+    "micro" pools all cells of the matrix. "samples" takes the figure of each row, over its classes.
+    The others take the figure of each class: "macro" gives their mean, "weighted" weighs them by
+    their positives, and None gives them all.
+    """
     weights = None if sample_weight is None else _row_weights(sample_weight, len(scores))
     if average == "micro":
-        cells = None if weights is None else weights.repeat(scores.shape[1])
-        return figure(indicators.ravel(), scores.ravel(), None, cells)
+        cell_weights = None if weights is None else weights.repeat(scores.shape[1])
+        return figure(indicators.ravel(), scores.ravel(), pos_label=None, weights=cell_weights)
     if average == "samples":
-        rows = zip(indicators, scores, strict=True)
-        return _mean(np.array([figure(*row, None, None) for row in rows]), weights)
-    shares = None
+        row_figures = [
+            figure(row_labels, row_scores, pos_label=None, weights=None)
+            for row_labels, row_scores in zip(indicators, scores, strict=True)
+        ]
+        return _mean(np.array(row_figures), weights)
+
+    class_weights = None
     if average == "weighted":
-        shares = indicators.sum(axis=0) if weights is None else weights @ indicators
-        if not shares.any():
+        class_weights = indicators.sum(axis=0) if weights is None else weights @ indicators
+        if not class_weights.any():
             return 0.0
-    columns = zip(indicators.T, scores.T, strict=True)
-    values = np.array([figure(*column, None, weights) for column in columns])
-    return values if average is None else _mean(values, shares)
+    class_figures = [
+        figure(class_labels, class_scores, pos_label=None, weights=weights)
+        for class_labels, class_scores in zip(indicators.T, scores.T, strict=True)
+    ]
+    if average is None:
+        return np.array(class_figures)
+    return _mean(np.array(class_figures), class_weights)
+
+
+def _average_over_pairs(
+    figure: _BinaryFigure, indicators: Array, scores: Array, *, by_size: bool
+) -> float:
+    """Return the one-against-one average: the mean of a figure over all pairs of classes.
+
+    A pair is judged on the rows of its two classes, once with each of them as the positive class.
+    With `by_size`, a pair weighs as much as it has rows.
+    """
+    classes_with_rows = np.flatnonzero(indicators.any(axis=0))
+    pair_figures = []
+    pair_sizes = []
+    for pair in combinations(classes_with_rows, 2):
+        rows = np.flatnonzero(indicators[:, pair].any(axis=1))
+        both_ways = [
+            figure(indicators[rows, column], scores[rows, column], pos_label=None, weights=None)
+            for column in pair
+        ]
+        pair_figures.append(np.mean(both_ways))
+        pair_sizes.append(len(rows))
+    return float(np.average(pair_figures, weights=pair_sizes if by_size else None))
 
 
 def _row_weights(sample_weight: object, rows: int) -> Floats:
+    """Return `sample_weight` as floats, and refuse anything but one usable weight for each row."""
     weights = as_array(sample_weight, "weights")
     if not _is_column(weights) or weights.size != rows:
         raise InputError(f"sample_weight has shape {weights.shape}, for {rows} rows.")
@@ -279,10 +346,16 @@ def _mean(values: Floats, weights: Array | None) -> float:
     return float(np.average(np.where(weights == 0, 0, values), weights=weights))
 
 
-def _indicators(labels: Array, scores: Array, named: object = None) -> Array:
-    """Return multiclass or multilabel truth as a matrix of the scores' shape."""
+def _indicators(labels: Array, scores: Array, declared_classes: object = None) -> Array:
+    """Return multiclass or multilabel truth as a matrix of the scores' shape.
+
+    The columns are the `declared_classes`, or else the sorted classes that the labels have.
+    """
     if _is_column(labels):
-        classes = np.unique(labels) if named is None else as_array(named, "labels")
+        if declared_classes is None:
+            classes = np.unique(labels)
+        else:
+            classes = as_array(declared_classes, "labels")
         if not np.array_equal(np.union1d(classes, labels), classes):
             raise InputError("labels must be sorted, and hold each class of y_true once.")
         if len(classes) <= 2:
@@ -301,14 +374,12 @@ def _indicators(labels: Array, scores: Array, named: object = None) -> Array:
 
 def _check_two_classes(labels: Array, pos_label: Label) -> None:
     """Refuse what scikit-learn does: more than two classes, or two that lack `pos_label`."""
-    if labels.dtype.kind == "b" and pos_label in (0, 1):
-        return
-    if labels.dtype.kind not in "iuf":
-        classes = list(dict.fromkeys(labels.ravel().tolist()))
-    elif np.count_nonzero(labels) == np.count_nonzero(labels == 1) and pos_label in (0, 1):
-        return
-    else:
+    if _has_only_zeros_and_ones(labels) and pos_label in (0, 1):
+        return  # The usual case needs no sort.
+    if labels.dtype.kind in "iuf":
         classes = np.unique(labels).tolist()
+    else:
+        classes = list(dict.fromkeys(labels.ravel().tolist()))  # Mixed types cannot be sorted.
     if len(classes) > 2:
         raise InputError(
             f"y_true has {len(classes)} classes ({listed(classes)}), but y_score has one column.",
@@ -322,9 +393,10 @@ def _check_two_classes(labels: Array, pos_label: Label) -> None:
 
 
 def _average_precision(
-    labels: Array, scores: Array, pos_label: Label | None, weights: object
+    labels: Array, scores: Array, *, pos_label: Label | None, weights: object
 ) -> float:
-    curve = _binary_curve(labels, scores, pos_label, weights)
+    """Return the AP of two classes. Without positives it is 0, as in scikit-learn."""
+    curve = _binary_curve(labels, scores, pos_label=pos_label, weights=weights)
     if not curve.positives:
         warnings.warn(_NO_POSITIVES, stacklevel=3)
         return 0.0
@@ -332,21 +404,26 @@ def _average_precision(
 
 
 def _roc_auc(
-    labels: Array, scores: Array, pos_label: Label | None, weights: object, max_fpr: float | None
+    labels: Array, scores: Array, *, pos_label: Label | None, weights: object, max_fpr: float | None
 ) -> float:
-    value = _binary_curve(labels, scores, pos_label, weights).roc_auc_up_to(max_fpr)
-    if math.isnan(value):
+    """Return the ROC AUC of two classes, up to any `max_fpr`. With a single class it is NaN."""
+    curve = _binary_curve(labels, scores, pos_label=pos_label, weights=weights)
+    area = curve.roc_auc_up_to(max_fpr)
+    if math.isnan(area):
         warnings.warn(
             "Only one class is present in y_true, so ROC AUC is not defined.", stacklevel=3
         )
-    return value
+    return area
 
 
-def _binary_curve(labels: Array, scores: Array, pos_label: Label | None, weights: object) -> Curve:
+def _binary_curve(
+    labels: Array, scores: Array, *, pos_label: Label | None, weights: object
+) -> Curve:
+    """Return the exact curve of one column of scores, and refuse input without any weight."""
     if not _is_column(scores):
         raise InputError(f"y_score should be a 1-D array, not one of shape {scores.shape}.")
     if labels.dtype.kind == "b" and pos_label == 1:
-        pos_label = None  # The same meaning, by the quicker way.
+        pos_label = None  # True is then still positive, and no label has to be compared.
     pr = ExactPR(pos_label=pos_label)
     pr.update(labels, scores, weights=weights)
     curve = pr.curve()
@@ -356,4 +433,16 @@ def _binary_curve(labels: Array, scores: Array, pos_label: Label | None, weights
 
 
 def _is_column(array: Array) -> bool:
+    """Say whether an array has one value for each row, be its shape (n,) or (n, 1)."""
     return array.ndim <= 1 or array.shape[1:] == (1,)
+
+
+def _has_numbers(array: Array) -> bool:
+    """Say whether an array holds bools, integers or floats."""
+    return array.dtype.kind in "biuf"
+
+
+def _has_only_zeros_and_ones(labels: Array) -> bool:
+    if labels.dtype.kind == "b":
+        return True
+    return _has_numbers(labels) and np.count_nonzero(labels) == np.count_nonzero(labels == 1)

@@ -180,7 +180,7 @@ def _check_options(options: Mapping[str, object]) -> dict[str, object]:
 
 
 def _check_value(name: str, value: object) -> object:
-    kind, _ = declared(LogOptions)[name]
+    kind = declared(LogOptions)[name].kind
     choices = choices_of(kind)
     if choices and value not in choices:
         choice = f"one of {listed(choices)}, not {shown(value)}"
