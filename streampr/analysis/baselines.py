@@ -26,7 +26,7 @@ class Baselines(NamedTuple):
     @staticmethod
     def of_all_rows(baseline: Accumulator, count: int = 1) -> "Baselines":
         """Have so many curves all meet the baseline as a whole."""
-        measured = Measurements.of_all_rows(baseline, USUAL_CONFIDENCE)
+        measured = Measurements.from_all_rows(baseline, USUAL_CONFIDENCE)
         return Baselines(measured, np.zeros(count, np.intp))
 
     @staticmethod
@@ -60,7 +60,7 @@ class Baselines(NamedTuple):
             return respelt(tuple(parts[column] for column in columns) if columns else parts[:width])
 
         regrouped = baseline._regrouped(coarser, {key: rolled_up(key) for key in baseline})
-        measured = Measurements.of_groups(regrouped, USUAL_CONFIDENCE)
+        measured = Measurements.from_groups(regrouped, USUAL_CONFIDENCE)
         known = {parts_of(key): place for key, place in measured.curves.index_by_key.items()}
         places = [known.get(parts_of(respelt(parts_of(key)[:width])), -1) for key in groups.keys]
         return Baselines(measured, np.array(places, np.intp))

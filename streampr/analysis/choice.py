@@ -207,7 +207,7 @@ class ThresholdChoice(GroupedResult["Choices"]):
         classes = choices.classes
         if groups is None:
             return ["class"], list(classes.labels), classes.answers, classes.places[self._index]
-        keys = classes.keys_under(groups.curves.keys_in_order)
+        keys = classes.class_keys(groups.curves.keys_in_order)
         places = classes.places[groups.curves.order].ravel()
         return [*self.key_names, "class"], keys, classes.answers, places
 
@@ -422,7 +422,7 @@ class ClassChoices(Choices):
 
     def row(self, index: int) -> ThresholdChoice:
         """Return one pooled curve's result, with each class's choice under `classes`."""
-        return replace(super().row(index), classes=self.classes.rows(index))
+        return replace(super().row(index), classes=self.classes.results_in(index))
 
     def alone(self, index: int) -> "ClassChoices":
         """Return a table of one pooled curve and its classes."""

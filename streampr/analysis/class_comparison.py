@@ -53,9 +53,9 @@ def compare_classes(
         of_model.only_model = model
         by_model.append(accumulate(scan, of_model, empty, budget)[0])
 
-    levels = [_ModelFigures([Measurements.of_all_rows(pr, confidence) for pr in by_model])]
+    levels = [_ModelFigures([Measurements.from_all_rows(pr, confidence) for pr in by_model])]
     if groups := [pr for pr in by_model if isinstance(pr, GroupedPR)]:
-        levels.append(_ModelFigures([Measurements.of_groups(pr, confidence) for pr in groups]))
+        levels.append(_ModelFigures([Measurements.from_groups(pr, confidence) for pr in groups]))
     sums = scan.run(_ClassSums(reader, [level.pairing for level in levels])).sums
     comparisons = [
         level.result(models.names, of_level) for level, of_level in zip(levels, sums, strict=True)
@@ -165,7 +165,7 @@ class _ModelFigures:
         for model in measured:
             assert isinstance(model.mean, MacroMean)
             curves = _in_order_of(model.mean.classes.curves, classes.curves)
-            mean = MacroMean.of(classes._replace(curves=curves))
+            mean = MacroMean.from_classes(classes._replace(curves=curves))
             pooled = _in_order_of(model.curves, incumbent.curves)
             self._macro.append(Measurements(pooled, self._confidence, mean=mean))
             self._by_class.append(Measurements(curves, self._confidence))
@@ -206,7 +206,7 @@ class _ModelFigures:
     def _error_from_unseen_positives(self) -> Floats:
         """One positive moves its class's AP by at most its share of the class's positives."""
         shares = 1 / np.maximum(self._classes.curves.positive_rows, 1)
-        of_sum = np.sqrt(self._mean.sum_of(_UNSEEN_POSITIVE * shares**2))
+        of_sum = np.sqrt(self._mean.sum_by_group(_UNSEEN_POSITIVE * shares**2))
         return share_of(of_sum, self._mean.sizes.astype(np.float64))
 
 

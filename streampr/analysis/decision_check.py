@@ -167,9 +167,9 @@ class DecisionCheck:
 
         def with_all_rows() -> CurvesWithPeriods:
             if pooled.is_all_rows or parted.groups is None:
-                of_all_rows = ClassCurves.of_all_rows(parted.whole, with_unlabelled=True)
+                of_all_rows = ClassCurves.from_all_rows(parted.whole, with_unlabelled=True)
             else:
-                of_all_rows = ClassCurves.of_groups(parted.groups, with_unlabelled=True)
+                of_all_rows = ClassCurves.from_groups(parted.groups, with_unlabelled=True)
             return parted.classes_with_periods(pooled, of_all_rows)
 
         return self._criteria(classes.curves.table, rules, with_all_rows)

@@ -148,7 +148,7 @@ class Comparison(GroupedResult["Comparisons"]):
         if (classes := comparisons.classes) is not None:
             of_classes = classes.answers.models_with_leads().take(classes.places[places].ravel())
             rows.append(of_classes.flatten())
-            keys = [*keys, *classes.keys_under(keys)]
+            keys = [*keys, *classes.class_keys(keys)]
             names = [*names, "class"]
         keys = [key for key in keys for _ in comparisons.names]
         return KeyedTable(names, keys, stacked(rows))
@@ -295,7 +295,7 @@ class Comparisons(Answers[Comparison]):
             confidence=self.models[0].confidence,
             measure=self.measure,
             better=_name_of(self.better.item(index), self.names),
-            classes=None if self.classes is None else self.classes.rows(index),
+            classes=None if self.classes is None else self.classes.results_in(index),
             _answers=self,
             _index=index,
         )

@@ -1,4 +1,8 @@
-"""The result of `evaluate`, and the columns that it is a row of."""
+"""The result of `evaluate`, and the columns that it is a row of.
+
+An `EvaluationRequest` says what to measure. It makes `Evaluations`, which have the figures of all
+rows, of each group or of each class as columns. An `Evaluation` is one curve's row of those.
+"""
 
 import math
 from collections.abc import Sequence
@@ -45,10 +49,11 @@ class Evaluation(Measurement, GroupedResult["Evaluations"]):
     groups: "GroupResults[Evaluation] | None" = field(default=None, repr=False)
     """A mapping from each group's key to its own evaluation."""
     classes: "dict[Label, Evaluation] | None" = field(default=None, repr=False)
+    """With several classes, a mapping from each class to its own evaluation."""
     calibration: Calibration | None = None
-    """If it was asked for."""
+    """How well the scores serve as probabilities, if that was asked for."""
     observed_prevalence: float | None = None
-    """That of the log, if the figures are those at another."""
+    """The log's share of positives, if the figures are for another `prevalence`."""
     _accumulator: Accumulator | None = field(default=None, repr=False, compare=False)
     """The rows, which a report measures again in other groups."""
     _answers: "Evaluations" = field(kw_only=True, repr=False, compare=False)
@@ -93,15 +98,16 @@ class Evaluation(Measurement, GroupedResult["Evaluations"]):
     def mean_average_precision(self) -> float | None:
         """The plain mean of the AP of the groups that have positives. For queries, it is MAP."""
         groups = self.group_columns
-        return None if groups is None else groups.mean_of(groups.average_precision)
+        return None if groups is None else groups.mean_over_curves(groups.average_precision)
 
     @property
     def mean_average_precision_bounds(self) -> Interval | None:
         """Certain to hold the exact mean, whatever was binned."""
-        if (groups := self.group_columns) is None:
+        groups = self.group_columns
+        if groups is None:
             return None
-        low, high = groups.average_precision_bounds
-        return groups.mean_of(low), groups.mean_of(high)
+        bounds = groups.average_precision_bounds
+        return groups.mean_over_curves(bounds.low), groups.mean_over_curves(bounds.high)
 
     @property
     def groups_without_positives(self) -> int:
@@ -121,36 +127,53 @@ class Evaluation(Measurement, GroupedResult["Evaluations"]):
 
     @cached_property
     def own_columns(self) -> CurveFigures[Measurement]:
-        """The figures of `curve`, as a table of that curve alone."""
-        measured = self._answers
-        if measured.curves.is_all_rows:
-            return measured.pooled
-        return measured.request.of_curves(measured.curves.take(np.array([self._index]), [ALL_ROWS]))
+        """The figures of `curve`, in which any classes are pooled, as a table of that one curve."""
+        answers = self._answers
+        if answers.curves.is_all_rows:
+            return answers.pooled
+        this_curve = answers.curves.take(np.array([self._index]), [ALL_ROWS])
+        return answers.request.measure_curves(this_curve)
 
     @cached_property
     def class_columns(self) -> "Evaluations | None":
-        """The figures of each class, over all groups."""
-        measured = self._answers
-        if measured.classes is not None and not measured.curves.is_all_rows:
-            measured = measured.alone(self._index)
-        return None if measured.classes is None else measured.classes.answers
+        """The figures of each class in this result's rows, or None without classes."""
+        answers = self._answers
+        if answers.classes is not None and not answers.curves.is_all_rows:
+            # This is one group's result, and the table has the classes of all groups.
+            answers = answers.alone(self._index)
+        return None if answers.classes is None else answers.classes.answers
 
     def parts(self) -> tuple[list[str], "Evaluations | None"]:
-        """Return the names of a key's parts, and each group, class, or class of a group."""
+        """Return the names of the key's columns, and the figures, of the finest breakdown.
+
+        That is by group, by class, or by class within each group. The figures are None if the
+        result has neither groups nor classes.
+        """
+        groups = self.group_columns
         if self.classes is None:
-            return self.key_names, self.group_columns
-        names = [*self.key_names, "class"]
-        if self.group_columns is None:
-            return names, self.class_columns
-        assert self.group_columns.classes is not None
-        return names, self.group_columns.classes.answers
+            return self.key_names, groups
+        key_names = [*self.key_names, "class"]
+        if groups is None:
+            return key_names, self.class_columns
+        assert groups.classes is not None
+        return key_names, groups.classes.answers
 
     @cached_property
     def _best_f1(self) -> MeasuredPoints | None:
-        if not self.positives > self.curve.missed:
+        """The point with the best F1, as columns of length 1."""
+        # This is also False where the number of positives is unknown, and so NaN.
+        has_scored_positives = self.positives > self.curve.missed
+        if not has_scored_positives:
             return None
-        points, _ = self.curve.table.choose(Goal())
+        points, _ = self.curve.table.choose(Goal())  # A goal without limits is the best F1.
         return MeasuredPoints(self.curve.table, points, self.confidence)
+
+    def _best_f1_fields(self) -> Fields | None:
+        """Return the point with the best F1 as `--json` gives it."""
+        if self._best_f1 is None:
+            return None
+        [fields] = python_rows(table_of(self._best_f1.columns()))
+        return fields
 
     def _facts(self) -> Fields:
         facts = self.curve_keys() | {"confidence": self.confidence}
@@ -161,15 +184,18 @@ class Evaluation(Measurement, GroupedResult["Evaluations"]):
             facts["roc_auc"] = self.curve.roc_auc
             facts["roc_auc_bounds"] = self.curve.roc_auc_bounds
             facts["trapezoid_pr_area"] = self.curve.trapezoid_pr_area
-            facts["best_f1"] = self._best_f1 and python_rows(table_of(self._best_f1.columns()))[0]
+            facts["best_f1"] = self._best_f1_fields()
         if self.groups is not None:
             facts["mean_average_precision"] = self.mean_average_precision
             facts["mean_average_precision_bounds"] = self.mean_average_precision_bounds
         return facts
 
     def _main_table(self) -> KeyedTable:
-        names, parts = self.parts()
-        return self._answers.one_row(self._index) if parts is None else parts.keyed_table(names)
+        """Return a row for each of the `parts` or, without any, the one row of this result."""
+        key_names, parts = self.parts()
+        if parts is None:
+            return self._answers.one_row(self._index)
+        return parts.keyed_table(key_names)
 
 
 class EvaluationRequest(NamedTuple):
@@ -177,73 +203,87 @@ class EvaluationRequest(NamedTuple):
 
     confidence: float
     thresholds: Sequence[float] = ()
+    """Where each curve is to have a point."""
     inclusive: bool = True
+    """Whether a score that equals one of the thresholds is flagged."""
     with_calibration: bool = False
     are_probabilities: bool = False
     """Whether the scores of all rows could be probabilities, as calibration needs them to be."""
     shift: Shift = NO_SHIFT
+    """The change of prevalence, which is applied to the pooled curves and not to any classes."""
     with_unlabelled: bool = False
     """Whether to count the rows as a review budget does, even if the labels are a fair sample."""
 
-    def of_all_rows(self, pr: Accumulator, curve: Curve | None = None) -> "Evaluations":
-        """Measure an accumulator as a whole. Its curve may be given, if that is at hand."""
+    def measure_all_rows(self, pr: Accumulator, curve: Curve | None = None) -> "Evaluations":
+        """Measure an accumulator as a whole. Giving its `curve` saves building that again."""
         if curve is None:
             curve = pr._curve_of_all_rows() if self.with_unlabelled else pr.curve()
         pooled = KeyedCurves.of_all_rows(pr, self.shift.of_curve(curve))
         if not pr.classes:
             return Evaluations(pooled, self)
-        classes = ClassCurves.of_all_rows(pr, with_unlabelled=self.with_unlabelled)
-        return Evaluations(pooled, self, MacroMean.of(classes))
+        classes = ClassCurves.from_all_rows(pr, with_unlabelled=self.with_unlabelled)
+        return Evaluations(pooled, self, MacroMean.from_classes(classes))
 
-    def of_curves(self, curves: KeyedCurves) -> Measurements:
-        """Measure curves as they are, without classes or calibration."""
-        return Measurements(curves, self.confidence, self.thresholds, self.inclusive)
-
-    def of_groups(self, pr: GroupedPR) -> "Evaluations":
+    def measure_groups(self, pr: GroupedPR) -> "Evaluations":
+        """Measure each group of an accumulator, and any classes in it."""
         pooled = self.shift.of_curves(pr._keyed_curves(of_all_rows=self.with_unlabelled))
         if not pr.classes:
             return Evaluations(pooled, self)
-        classes = ClassCurves.of_groups(pr, with_unlabelled=self.with_unlabelled)
-        return Evaluations(pooled, self, MacroMean.of(classes))
+        classes = ClassCurves.from_groups(pr, with_unlabelled=self.with_unlabelled)
+        return Evaluations(pooled, self, MacroMean.from_classes(classes))
+
+    def measure_curves(self, curves: KeyedCurves) -> Measurements:
+        """Measure curves as they are, without a shift, classes or calibration."""
+        return Measurements(curves, self.confidence, self.thresholds, self.inclusive)
 
 
 class Evaluations(CurveFigures[Evaluation]):
+    """The figures of `Evaluation` as columns, with an entry for each curve of a table."""
+
     def __init__(
         self, curves: KeyedCurves, request: EvaluationRequest, mean: Mean | None = None
     ) -> None:
+        """Measure some curves. With a `MacroMean`, each of its classes is measured as well."""
         super().__init__(curves, request.confidence, request.thresholds, request.inclusive, mean)
         self.request = request
+
         self.classes: ByClass[Evaluations] | None = None
         self.confusions: Confusions | None = None
+        """None unless each row has exactly one of several classes."""
         if isinstance(mean, MacroMean):
             classes = mean.classes
             by_class = Evaluations(classes.curves, request)
-            self.classes = ByClass(classes.labels, by_class, classes.places)
-            self.confusions = Confusions(classes) if classes.are_exclusive else None
-        self.calibrations = None
+            self.classes = ByClass(labels=classes.labels, answers=by_class, places=classes.places)
+            if classes.are_exclusive:
+                self.confusions = Confusions(classes)
+
+        self.calibrations: Calibrations | None = None
         if request.with_calibration:
             self.calibrations = Calibrations(self.table, request.are_probabilities, self.confidence)
 
     @property
     def weighted_average_precision(self) -> Floats:
+        """The mean of the classes' APs by their positives or, without classes, the curve's AP."""
         if isinstance(self.mean, MacroMean):
             return self.mean.weighted_average_precision
         return self.table.average_precision
 
     @cached_property
     def pooled(self) -> CurveFigures[Measurement]:
-        """The figures of the curves themselves, in which any classes are pooled."""
-        return self if self.mean is None else self.request.of_curves(self.curves)
+        """The figures of the curves themselves, in which any classes or queries are pooled."""
+        return self if self.mean is None else self.request.measure_curves(self.curves)
 
-    def mean_of(self, values: Floats) -> float:
-        """Return the plain mean of a column, over the curves that have positives."""
-        used = values[self.table.positives != 0]
-        return math.fsum(used.tolist()) / len(used) if len(used) else math.nan
+    def mean_over_curves(self, column: Floats) -> float:
+        """Return the plain mean of a column over the curves that have positives, or else NaN."""
+        values = column[self.table.positives != 0]
+        if not len(values):
+            return math.nan
+        return math.fsum(values.tolist()) / len(values)
 
     def row(self, index: int) -> Evaluation:
         return Evaluation(
             **vars(self.measurement(index)),
-            classes=None if self.classes is None else self.classes.rows(index),
+            classes=None if self.classes is None else self.classes.results_in(index),
             calibration=None if self.calibrations is None else self.calibrations.row(index),
         )
 
@@ -258,6 +298,7 @@ class Evaluations(CurveFigures[Evaluation]):
         if self.classes is not None:
             columns["micro_average_precision"] = self.table.average_precision
             columns["weighted_average_precision"] = self.weighted_average_precision
-            columns |= {} if self.confusions is None else self.confusions.columns()
+            if self.confusions is not None:
+                columns |= self.confusions.columns()
             columns["classes"] = self.classes.column()
         return columns

@@ -1,6 +1,9 @@
-"""How good a model is: its curve and its AP, for all rows and for each group or class."""
+"""`evaluate`: how good a model is, by its curve and its AP, for all rows and each group or class.
 
-from collections.abc import Mapping
+This file checks the arguments, reads the rows and writes the files. The figures are in
+`evaluated.py`, or in `ranked.py` for rows that are ranked within queries.
+"""
+
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Unpack
@@ -65,78 +68,102 @@ def evaluate(
     True
     """
     if scores is not None:
-        source, options = log_of_arrays(source, scores, options)
-    z_score(confidence)
-    cuts, prevalence = as_threshold_list(thresholds), as_prevalence(prevalence)
-    if exclusive and not cuts:
+        source, options = log_of_arrays(labels=source, scores=scores, options=options)
+    z_score(confidence)  # This refuses a bad level before any log is read.
+    threshold_list = as_threshold_list(thresholds)
+    prevalence = as_prevalence(prevalence)
+    if exclusive and not threshold_list:
         raise InputError("There are no thresholds to be exclusive.", "Give `thresholds=` as well.")
-    ks = as_cutoffs(at_k)
+    cutoffs = as_cutoffs(at_k)
+    request = EvaluationRequest(
+        confidence=confidence,
+        thresholds=threshold_list,
+        inclusive=not exclusive,
+        with_calibration=calibration,
+    )
 
-    writing = nullcontext(None) if save is None else sole_writer(save)
-    with writing as replace_with, asking(source, options, curve=curve, save=save) as question:
+    state_writer = nullcontext(None) if save is None else sole_writer(save)
+    with state_writer as write_state, asking(source, options, curve=curve, save=save) as question:
         if save is not None:
             require_whole(question.query, save)
-        every_point = bool(curve or options.get("report"))
-        kept_exact = [*cuts, *(BAND_EDGES if calibration and save is None else ())]
-        is_saved = save is not None
-        budget = Budget(kept_exact, to_merge=is_saved, every_point=every_point, is_kept=is_saved)
+        reads_every_point = bool(curve or options.get("report"))
+        budget = _memory_budget(request, is_saved=save is not None, every_point=reads_every_point)
         pr, counts = rows_of(question.query, budget)
-        if (queries := queries_of(pr)) is not None:
-            asked = {"thresholds": cuts, "calibration": calibration, "prevalence": prevalence}
-            _refuse_for_rankings(asked | {"curve": curve})
-            result: Evaluation = evaluate_rankings(queries, ks, confidence)
-        elif ks:
+
+        result: Evaluation
+        rankings = queries_of(pr)
+        if rankings is not None:
+            _refuse_for_rankings(
+                thresholds=threshold_list,
+                calibration=calibration,
+                prevalence=prevalence,
+                curve=curve,
+            )
+            result = evaluate_rankings(rankings, cutoffs, confidence)
+        elif cutoffs:
             cause = "The figures at k are means over queries."
             raise InputError(cause, "Name their column with `query=`.")
         else:
-            request = EvaluationRequest(
-                confidence, cuts, not exclusive, with_calibration=calibration
-            )
             result = _evaluate_curves(pr, request, prevalence)
         if not result.positives:
             caution("There are no positives, so AP and recall are undefined.")
         warn_about_means(result)
+
         if curve is not None:
             write_table(result.curve.to_arrow(), curve)
         result = question.answered(result, pr.origin, counts)
-        if replace_with is not None:  # Last, so that a run that fails leaves the state as it was.
-            replace_with(pr)
+        if write_state is not None:  # Last, so that a run that fails leaves the state as it was.
+            write_state(pr)
     return result
+
+
+def _memory_budget(request: EvaluationRequest, *, is_saved: bool, every_point: bool) -> Budget:
+    """Return what the accumulator must preserve if it has to bin its scores to save memory."""
+    exact_thresholds = list(request.thresholds)
+    # The cuts become settings of a saved histogram, so a state gets only those that the user named.
+    if request.with_calibration and not is_saved:
+        exact_thresholds += BAND_EDGES
+    return Budget(
+        cuts=exact_thresholds, to_merge=is_saved, every_point=every_point, is_kept=is_saved
+    )
 
 
 def _evaluate_curves(
     pr: Accumulator, request: EvaluationRequest, prevalence: float | None
 ) -> Evaluation:
-    """Measure rows that are not ranked within queries."""
+    """Measure rows that are not ranked within queries, as a whole and in any groups."""
     if request.with_calibration and "missed" in pr.origin.values_of("unmatched"):
         cause = "Calibration needs a score for every row, and a missed positive has none."
         raise InputError(cause, 'Give `unmatched="skip"`.')
     if prevalence and pr.classes:
         raise InputError("Each class has a prevalence of its own.", "Leave out `prevalence=`.")
+
     observed = pr.curve()
     request = request._replace(
         are_probabilities=request.with_calibration and could_be_probabilities(observed),
         shift=Shift.to(prevalence, observed),
     )
-    groups = GroupResults(request.of_groups(pr)) if isinstance(pr, GroupedPR) else None
-    whole = request.of_all_rows(pr, observed)
+    groups = GroupResults(request.measure_groups(pr)) if isinstance(pr, GroupedPR) else None
+    all_rows = request.measure_all_rows(pr, observed)
     result = replace(
-        whole.row(0),
+        all_rows.row(0),
         groups=groups,
         grouping=pr._grouping,
         observed_prevalence=None if prevalence is None else observed.prevalence,
         _accumulator=pr,
     )
+
     _, parts = result.parts()
-    for measured in (result.group_columns, whole, result.class_columns, parts):
-        if measured is not None and measured.calibrations is not None:
-            measured.calibrations.warn_of_unknown_figures()
+    for evaluations in (result.group_columns, all_rows, result.class_columns, parts):
+        if evaluations is not None and evaluations.calibrations is not None:
+            evaluations.calibrations.warn_of_unknown_figures()
     warn_about(result.curve, result.rows, None if parts is None else parts.table)
     return result
 
 
-def _refuse_for_rankings(asked: Mapping[str, object]) -> None:
-    for name, value in asked.items():
+def _refuse_for_rankings(**arguments: object) -> None:
+    """Raise if the user gave any of these arguments of `evaluate`, which rankings cannot use."""
+    for name, value in arguments.items():
         if value:
             cause = "A ranking is judged query by query, and not by one curve of all rows."
             raise InputError(cause, f"Leave out `{name}=` or `query=`.")

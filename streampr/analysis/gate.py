@@ -102,10 +102,10 @@ def check(
             require_comparable(earlier, rows)
         _require_judgeable(rows, requirements, each_class)
 
-        whole = Measurements.of_all_rows(rows, requirements.level)
+        whole = Measurements.from_all_rows(rows, requirements.level)
         by_key = None
         if by_group or (query.grouping is not None and query.grouping.without_queries.names):
-            by_key = Measurements.of_groups(_with_groups(rows), requirements.level)
+            by_key = Measurements.from_groups(_with_groups(rows), requirements.level)
         parts = 1 if by_key is None else 1 + len(by_key.curves)
         if each_class or decided:
             parts *= 1 + len(rows.classes)

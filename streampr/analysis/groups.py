@@ -1,4 +1,13 @@
-"""The figures of many curves as columns, and the results of single groups that are made of them."""
+"""The figures of many curves as columns, and the results of single groups that are made of them.
+
+A question computes each figure for all curves of a table at once, and keeps these columns in a
+subclass of `Answers`. What a user gets for one curve is an `AnswerRow`, such as an `Evaluation`.
+`GroupResults` makes a group's row only when the user asks for it, so that thousands of groups run
+no Python for each group.
+
+Throughout this folder, a method called `alone` returns the same kind of table with a single curve.
+It serves pickling, where one group's result must not carry the rows of all other groups.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,11 +28,15 @@ Row = TypeVar("Row", covariant=True)
 
 
 class Answers(ABC, Generic[Row]):
-    """What a question has found for each curve of a table. Every figure is a column."""
+    """A question's figures for each curve of a table. Every figure is a column.
+
+    An `index` is the number of a curve in `curves`, and so of its value in every column.
+    """
 
     @property
     @abstractmethod
-    def curves(self) -> KeyedCurves: ...
+    def curves(self) -> KeyedCurves:
+        """The curves that the figures are of."""
 
     @abstractmethod
     def columns(self) -> Columns:
@@ -35,20 +48,25 @@ class Answers(ABC, Generic[Row]):
 
     @abstractmethod
     def alone(self, index: int) -> Self:
-        """Return the answers for one curve, as a table that holds nothing of the other curves."""
+        """Return the answers for one curve, which becomes curve 0, without the other curves."""
 
     def fields(self, index: int) -> Fields:
-        return python_rows(self._table.slice(index, 1))[0]
+        """Return the figures of one curve as Python values, named as in `columns`."""
+        [fields] = python_rows(self._table.slice(index, 1))
+        return fields
 
     def fields_by_key(self) -> dict[Key, Fields]:
+        """Return the `fields` of every curve, by the curve's key."""
         return dict(zip(self.curves.keys, python_rows(self._table), strict=True))
 
     def one_row(self, index: int) -> KeyedTable:
+        """Return the figures of one curve as a table of one row, without any column for a key."""
         return KeyedTable([], [ALL_ROWS], self._table.slice(index, 1))
 
     def keyed_table(self, key_names: Sequence[str]) -> KeyedTable:
-        """Return the columns with the curves in the order of a list."""
-        return KeyedTable(key_names, self.curves.keys_in_order, self._table.take(self.curves.order))
+        """Return a table with a row for each curve, in the order in which results list them."""
+        rows_in_order = self._table.take(self.curves.order)
+        return KeyedTable(key_names, self.curves.keys_in_order, rows_in_order)
 
     @cached_property
     def _table(self) -> pa.Table:
@@ -67,7 +85,7 @@ class AnswerRow(Generic[Table]):
 
     @property
     def own_row(self) -> tuple[Table, int]:
-        """The columns that the figures of all rows are a row of, and which row."""
+        """The `Answers` that this is a row of, and the index of that row."""
         return self._answers, self._index
 
     def __getstate__(self) -> dict[str, object]:
@@ -78,10 +96,12 @@ class AnswerRow(Generic[Table]):
 
 
 def curve_alone(curves: KeyedCurves, index: int) -> KeyedCurves:
+    """Return a table that has only one of the curves, under the same key."""
     return curves.take(np.array([index]), [curves.keys[index]])
 
 
 def interval_alone(intervals: Intervals, index: int) -> Intervals:
+    """Return one of the intervals, as columns of length 1."""
     return Intervals(intervals.low[[index]], intervals.high[[index]])
 
 
@@ -90,7 +110,7 @@ class GroupResults(Mapping[Key, Row]):
 
     def __init__(self, answers: Answers[Row]) -> None:
         self.answers = answers
-        self._made: dict[int, Row] = {}
+        self._result_by_index: dict[int, Row] = {}
 
     def __len__(self) -> int:
         return len(self.answers.curves)
@@ -100,9 +120,9 @@ class GroupResults(Mapping[Key, Row]):
 
     def __getitem__(self, key: Key) -> Row:
         index = self.answers.curves.index_by_key[key]
-        if index not in self._made:
-            self._made[index] = self.answers.row(index)
-        return self._made[index]
+        if index not in self._result_by_index:
+            self._result_by_index[index] = self.answers.row(index)
+        return self._result_by_index[index]
 
     def __repr__(self) -> str:
         return f"<{len(self):,} groups>"

@@ -167,7 +167,7 @@ class Judgements(Answers[CheckResult]):
             status=STATUSES[self.status.item(index)],
             requirements=tuple(verdicts.at(index) for verdicts in self.verdicts),
             intervals=intervals,
-            classes=None if self.classes is None else self.classes.rows(index),
+            classes=None if self.classes is None else self.classes.results_in(index),
             measured=self.measured.row(index),
             threshold=self.threshold,
             _answers=self,
@@ -204,7 +204,7 @@ class Judgements(Answers[CheckResult]):
         places = self.classes.places[curves].ravel()
         return [
             Listed(self, curves, of_all_classes),
-            Listed(self.classes.answers, places, self.classes.keys_under(keys)),
+            Listed(self.classes.answers, places, self.classes.class_keys(keys)),
         ]
 
 

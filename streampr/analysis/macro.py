@@ -1,4 +1,9 @@
-"""Macro AP, the mean over classes, and the answers that each class has of its own."""
+"""Models of several classes: each class's curve, the macro AP, and a question's answers by class.
+
+The *macro AP* is the plain mean of the classes' APs. The curves of all classes in all groups lie in
+one table, and an array called `places`, with the axes (group, class), has the index of each curve
+in that table. Without groups, all rows are the only group.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,129 +31,178 @@ from streampr.notes import warn
 
 Row = TypeVar("Row")
 Table = TypeVar("Table", bound=Answers[object], covariant=True)
-_CLASSES_PER_MISTAKE = 2
-"""A mistake is a miss for the row's own class, and a false alarm for about one other class."""
+_FALSE_ALARMS_PER_MISTAKE = 1
+"""A mistake is a miss for the row's true classes, and a false alarm for about one other class."""
+_SUM_TOLERANCE = 1e-9
+"""The relative difference that rounding may leave between two sums of the same weights."""
 
 
 class ClassCurves(NamedTuple):
     """The curve of each class, in each of some groups or in all rows."""
 
     labels: Sequence[Label]
+    """The classes."""
     curves: KeyedCurves
     places: Indices
-    """Where each class's curve is among those, in a row for each group."""
+    """The index in `curves` of each curve, with the axes (group, class)."""
     are_exclusive: bool
     """Whether a row has exactly one of the classes."""
 
     @staticmethod
-    def of_all_rows(pr: Accumulator, *, with_unlabelled: bool = False) -> "ClassCurves":
+    def from_all_rows(pr: Accumulator, *, with_unlabelled: bool = False) -> "ClassCurves":
+        """Return each class's curve, with any groups of the accumulator merged.
+
+        `with_unlabelled` counts the rows without a label too, as a review budget does.
+        """
         whole = pr.total() if isinstance(pr, GroupedPR) else pr
         assert isinstance(whole, PerClass)
         curves = whole._keyed_curves(of_all_rows=with_unlabelled)
-        are_exclusive = isinstance(whole, MulticlassPR)
-        return ClassCurves(whole.classes, curves, curves.order[None, :], are_exclusive)
+        return ClassCurves(
+            labels=whole.classes,
+            curves=curves,
+            places=curves.order[None, :],
+            are_exclusive=isinstance(whole, MulticlassPR),
+        )
 
     @staticmethod
-    def of_groups(pr: GroupedPR, *, with_unlabelled: bool = False) -> "ClassCurves":
-        """The groups are in the order of `pr.keyed_curves()`."""
+    def from_groups(pr: GroupedPR, *, with_unlabelled: bool = False) -> "ClassCurves":
+        """Return each class's curve in each group, with the groups as in `pr._keyed_curves()`.
+
+        `with_unlabelled` counts the rows without a label too, as a review budget does.
+        """
         curves = pr._curves_by_class(of_all_rows=with_unlabelled)
-        places = np.arange(len(curves)).reshape(len(pr.classes), -1).T
-        return ClassCurves(pr.classes, curves, places, isinstance(pr._template, MulticlassPR))
+        # All groups of the first class come first in the table.
+        by_class_and_group = np.arange(len(curves)).reshape(len(pr.classes), -1)
+        return ClassCurves(
+            labels=pr.classes,
+            curves=curves,
+            places=by_class_and_group.T,
+            are_exclusive=isinstance(pr._template, MulticlassPR),
+        )
 
     def alone(self, group: int) -> "ClassCurves":
+        """Return the classes of one group, which becomes group 0."""
         curves = self.curves.take(self.places[group], self.labels)
         return self._replace(curves=curves, places=np.arange(len(self.labels))[None, :])
 
     @property
-    def groups(self) -> Indices:
-        """The group of each curve."""
+    def group_of_curve(self) -> Indices:
+        """The number of the group that each of the `curves` belongs to."""
         groups = np.empty(len(self.curves), np.intp)
         groups[self.places] = np.arange(len(self.places))[:, None]
         return groups
 
     @property
     def has_row_codes(self) -> Bools:
-        """Whether each curve has the codes of all its positives. An older state has none."""
-        codes = self.curves.row_codes
+        """Which curves have a code for all their positives. Rows of an older state have no code.
+
+        `inputs/classes.py` says what a row's code is.
+        """
+        row_codes = self.curves.row_codes
         positives = self.curves.table.positive_rows.totals
-        if codes is None:
+        if row_codes is None:
             return np.asarray(positives == 0)
-        return np.isclose(codes.segments.sum(codes.mass), positives, rtol=1e-9, atol=0)
+        positives_with_a_code = row_codes.segments.sum(row_codes.mass)
+        return np.isclose(positives_with_a_code, positives, rtol=_SUM_TOLERANCE, atol=0)
 
 
 @dataclass(frozen=True, eq=False)
 class MacroMean(Mean):
+    """The macro AP of each group. The members are the curves of `classes`."""
+
     classes: ClassCurves
 
     @staticmethod
-    def of(classes: ClassCurves) -> "MacroMean":
+    def from_classes(classes: ClassCurves) -> "MacroMean":
         table = classes.curves.table
         return MacroMean(
-            count=len(classes.places),
-            owners=classes.groups,
-            values=table.average_precision,
-            bounds=table.average_precision_bounds,
+            group_count=len(classes.places),
+            group_of_member=classes.group_of_curve,
+            member_ap=table.average_precision,
+            member_ap_bounds=table.average_precision_bounds,
             classes=classes,
         )
 
-    def alone(self, owner: int) -> "MacroMean":
-        return MacroMean.of(self.classes.alone(owner))
+    def alone(self, group: int) -> "MacroMean":
+        return MacroMean.from_classes(self.classes.alone(group))
 
     @cached_property
     def weighted_average_precision(self) -> Floats:
+        """Each group's mean of its classes' APs, each weighted by the class's positives."""
         positives = self.classes.curves.table.positives
-        return share_of(self.sum_of(self.values * positives), self.sum_of(positives))
+        weighted_sum = self.sum_by_group(self.member_ap * positives)
+        return share_of(weighted_sum, self.sum_by_group(positives))
 
     @property
     def allows_for_days(self) -> Bools:
-        return self.sum_of(self.classes.curves.table.allows_for_days.astype(np.float64)) > 0
+        """Which groups have a class whose interval allows for the scatter between days."""
+        by_class = self.classes.curves.table.allows_for_days
+        return self.sum_by_group(by_class.astype(np.float64)) > 0
 
     def interval(self, confidence: float) -> Intervals:
-        """Combine the margins of the classes' own intervals, as in the method MOVER of Zou."""
+        """Return each group's interval, by Zou's method of variance estimates recovery (MOVER).
+
+        The lower margins of the classes' intervals are combined into the lower margin of the mean,
+        and their upper margins into its upper margin.
+        """
         table = self.classes.curves.table
-        low, high = table.average_precision_interval(confidence)
-        effects = table.design_effects(confidence)
-        below = self._margin_of_mean(self.values - low, effects)
-        above = self._margin_of_mean(high - self.values, effects)
+        class_intervals = table.average_precision_interval(confidence)
+        design_effects = table.design_effects(confidence)
+        below = self._margin_of_mean(self.member_ap - class_intervals.low, design_effects)
+        above = self._margin_of_mean(class_intervals.high - self.member_ap, design_effects)
         return Intervals(self.average_precision - below, self.average_precision + above)
 
     def _margin_of_mean(self, margins: Floats, design_effects: Floats) -> Floats:
-        """Classes share their rows, so their errors are not independent.
+        """Return each group's margin on one side, given each class's margin on that side.
 
-        If a row moves c classes, the variance of the sum is at most c times the sum of the
-        variances (Cauchy and Schwarz). A bad day or a bad unit may move all classes, so what those
-        add is summed in full. No margin exceeds that of classes that always err together.
+        A class's squared margin m² has two parts: r² = m² / design effect, which independent rows
+        would give, and d² = m² - r², which days or units add. For k classes the result is
+
+            min(sqrt(sum(c r²) + sum(d)²), sum(m)) / k
+
+        Classes share their rows, so their errors are not independent. If a row moves c classes,
+        the variance of the sum is at most c times the sum of the variances (Cauchy and Schwarz). A
+        bad day or a bad unit may move all classes, so the d are summed in full. sum(m) is the
+        margin of classes that always err together, which no margin exceeds.
         """
-        of_rows = margins**2 / design_effects
-        of_clusters = np.sqrt(margins**2 - of_rows)
-        variance = self.sum_of(self._classes_moved * of_rows) + self.sum_of(of_clusters) ** 2
-        of_sum = np.minimum(np.sqrt(variance), self.sum_of(margins))
-        return share_of(of_sum, self.sizes.astype(np.float64))
+        row_variances = margins**2 / design_effects
+        cluster_margins = np.sqrt(margins**2 - row_variances)
+        variance_from_rows = self.sum_by_group(self._classes_moved_by_a_row * row_variances)
+        variance = variance_from_rows + self.sum_by_group(cluster_margins) ** 2
+        margin_of_sum = np.minimum(np.sqrt(variance), self.sum_by_group(margins))
+        return share_of(margin_of_sum, self.sizes.astype(np.float64))
 
     @cached_property
-    def _classes_moved(self) -> Floats:
-        """For each class, the number of classes whose AP one of its rows moves."""
+    def _classes_moved_by_a_row(self) -> Floats:
+        """For each class's curve, the number of classes whose AP one of its rows moves."""
+        return self._true_classes_per_row() + _FALSE_ALARMS_PER_MISTAKE
+
+    def _true_classes_per_row(self) -> Floats:
+        """Return, for each class's curve, the mean number of classes that its positives have.
+
+        Where that was not counted, it is taken to be the most it can be: all the classes.
+        """
         classes = self.classes
+        curve_count = len(classes.curves)
         if classes.are_exclusive:
-            return np.full(len(self.values), float(_CLASSES_PER_MISTAKE))
-        labels_per_row = np.full(len(self.values), float(len(classes.labels)))
-        if (codes := classes.curves.row_codes) is not None:
-            labels = weighted_counts(
-                codes.segments.owners, codes.codes * codes.mass, len(self.values)
-            )
-            mean_labels = share_of(labels, codes.segments.sum(codes.mass))
-            labels_per_row = np.where(classes.has_row_codes, mean_labels, labels_per_row)
-        moved: Floats = labels_per_row + (_CLASSES_PER_MISTAKE - 1)
-        return moved
+            return np.ones(curve_count)
+        all_classes = np.full(curve_count, float(len(classes.labels)))
+        row_codes = classes.curves.row_codes
+        if row_codes is None:
+            return all_classes
+        # Where a row may have several classes, its code is the number that it has.
+        curve_of_code = row_codes.segments.owners
+        total = weighted_counts(curve_of_code, row_codes.codes * row_codes.mass, curve_count)
+        mean = share_of(total, row_codes.segments.sum(row_codes.mass))
+        return np.where(classes.has_row_codes, mean, all_classes)
 
     def warn_of_absent_classes(self) -> None:
-        """Take the mean of all rows."""
+        """Warn if some classes, but not all, have no AP. There must be only one group."""
         [places] = self.classes.places
-        is_used = self.is_used[places].tolist()
-        absent = [
-            label for label, used in zip(self.classes.labels, is_used, strict=True) if not used
-        ]
-        if absent and any(is_used):
+        has_ap = self.has_ap[places].tolist()
+        labels = self.classes.labels
+        absent = [label for label, counts in zip(labels, has_ap, strict=True) if not counts]
+        if absent and any(has_ap):
             warn(f"Left out of the mean AP, for lack of positives: {listed(absent)}.")
 
 
@@ -157,25 +211,28 @@ class ByClass(Generic[Table]):
     """A question's answers for each class, in each of some groups or in all rows."""
 
     labels: Sequence[Label]
+    """The classes."""
     answers: Table
     places: Indices
-    """Where each class is among the answers, in a row for each group."""
+    """The index in `answers` of each class's curve, with the axes (group, class)."""
 
-    def rows(self: "ByClass[Answers[Row]]", group: int) -> dict[Label, Row]:
-        rows = map(self.answers.row, self.places[group].tolist())
-        return dict(zip(self.labels, rows, strict=True))
+    def results_in(self: "ByClass[Answers[Row]]", group: int) -> dict[Label, Row]:
+        """Return the result of each class in one group, as a user is given it."""
+        results = [self.answers.row(index) for index in self.places[group].tolist()]
+        return dict(zip(self.labels, results, strict=True))
 
     def of_group(self, group: int) -> "ByClass[Table]":
-        return ByClass(self.labels, self.answers, self.places[[group]])
+        """Return the classes of one group, which becomes group 0. The `answers` stay whole."""
+        return ByClass(labels=self.labels, answers=self.answers, places=self.places[[group]])
 
-    def keys_under(self, groups: Sequence[Key]) -> list[Key]:
-        """Return the key of each class of some groups. The class is its last part."""
-        return [(*parts_of(key), label) for key in groups for label in self.labels]
+    def class_keys(self, group_keys: Sequence[Key]) -> list[Key]:
+        """Return a key for each class of some groups: the group's key, followed by the class."""
+        return [(*parts_of(key), label) for key in group_keys for label in self.labels]
 
     def column(self) -> pa.Array:
-        """Return a list of the classes' figures for each group."""
-        groups, count = self.places.shape
-        labels = keys_at(self.labels, np.tile(np.arange(count), groups))
+        """Return a column that has, for each group, a list of its classes' figures."""
+        group_count, class_count = self.places.shape
+        labels = keys_at(self.labels, np.tile(np.arange(class_count), group_count))
         figures = records(self.answers.columns()).take(self.places.ravel())
-        items = records({"class": labels} | columns_in(figures))
-        return lists(items, Segments.equal(groups, count))
+        labelled_figures = records({"class": labels} | columns_in(figures))
+        return lists(labelled_figures, Segments.equal(group_count, class_count))

@@ -1,4 +1,9 @@
-"""The figures of curves, as several results report them."""
+"""The figures that every result reports of a curve: its counts, its AP and the AP's interval.
+
+`CurveFigures` has them as columns, for each curve of a table, and a `Measurement` is one curve's
+row. `evaluate` extends both classes, in `evaluated.py`. The other questions use `Measurements`,
+which adds no figures.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,6 +11,7 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.grouped import GroupedPR
@@ -13,12 +19,13 @@ from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.groups import AnswerRow, Answers, curve_alone
 from streampr.analysis.macro import ClassCurves, MacroMean
 from streampr.analysis.means import Mean
-from streampr.analysis.points import MeasuredPoint, MeasuredPoints, lower_is_positive
+from streampr.analysis.points import MeasuredPoint, MeasuredPoints, lower_is_positive_column
 from streampr.analysis.queries import QueryMean, queries_of
 from streampr.analysis.result_tables import Columns, Fields, lists, only_where, records
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import Interval, Intervals
 from streampr.curves.segments import Segments
+from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.errors import InputError
 
@@ -33,11 +40,7 @@ class Measurement(AnswerRow["CurveFigures[Measurement]"]):
     confidence: float
     """The level of the intervals."""
     points: tuple[MeasuredPoint, ...] = ()
-    """One for each threshold that was asked for."""
-
-    @staticmethod
-    def of(pr: Accumulator, confidence: float, thresholds: Sequence[float] = ()) -> "Measurement":
-        return Measurements(KeyedCurves.of_all_rows(pr, pr.curve()), confidence, thresholds).row(0)
+    """The point at each threshold that was asked for."""
 
     @property
     def positives(self) -> float:
@@ -46,7 +49,7 @@ class Measurement(AnswerRow["CurveFigures[Measurement]"]):
 
     @property
     def negatives(self) -> float:
-        """The same for the negatives, before any down-sampling."""
+        """The number of negative rows, or their total weight, before any down-sampling."""
         return self._answers.table.negatives.item(self._index)
 
     @property
@@ -56,7 +59,7 @@ class Measurement(AnswerRow["CurveFigures[Measurement]"]):
 
     @property
     def average_precision(self) -> float:
-        """NaN without positives."""
+        """The average precision (AP). It is NaN without positives."""
         return self._answers.average_precision.item(self._index)
 
     @property
@@ -81,10 +84,11 @@ class Measurement(AnswerRow["CurveFigures[Measurement]"]):
 
     @property
     def average_precision_interval(self) -> Interval:
-        """For sampling error."""
+        """The confidence interval of AP, for sampling error."""
         return self._answers.average_precision_interval.at(self._index)
 
     def curve_keys(self) -> Fields:
+        """Return these figures as Python values, under the names that `--json` gives them."""
         return self._answers.fields(self._index)
 
 
@@ -102,7 +106,17 @@ class CurveFigures(Answers[Row]):
         inclusive: bool = True,
         mean: Mean | None = None,
     ) -> None:
-        """With a `mean`, each AP is that mean over classes or queries, which the curves pool."""
+        """Find the points at the thresholds. Every other figure is computed when it is read.
+
+        Args:
+            curves: The curve of all rows, or a curve for each group or class.
+            confidence: The level of the intervals.
+            thresholds: Where each curve is to have a point. This raises if a threshold lies inside
+                a bin that leaves the point in doubt.
+            inclusive: Whether a score that equals a threshold is flagged.
+            mean: If each curve pools several classes or queries, the mean of their APs, with a
+                group for each curve. It is reported in place of the pooled curve's AP.
+        """
         self.mean = mean
         self._curves = curves
         self.table = curves.table
@@ -120,33 +134,43 @@ class CurveFigures(Answers[Row]):
         return self._curves
 
     @property
+    def _source_of_ap(self) -> Mean | CurveTable:
+        """The mean over classes or queries if there is one, and otherwise the curves themselves."""
+        return self.table if self.mean is None else self.mean
+
+    @property
     def average_precision(self) -> Floats:
-        return (self.mean or self.table).average_precision
+        return self._source_of_ap.average_precision
 
     @property
     def average_precision_bounds(self) -> Intervals:
-        return (self.mean or self.table).average_precision_bounds
+        """Certain to hold each exact AP, whatever was binned."""
+        return self._source_of_ap.average_precision_bounds
 
     @cached_property
     def average_precision_interval(self) -> Intervals:
-        return self.interval_at(self.confidence)
+        """The intervals of AP for sampling error, at the level `confidence`."""
+        return self.average_precision_interval_at(self.confidence)
 
-    def interval_at(self, confidence: float) -> Intervals:
-        """Return the intervals of AP at any level."""
+    def average_precision_interval_at(self, confidence: float) -> Intervals:
+        """Return the intervals of AP for sampling error, at any level."""
         if self.mean is None:
             return self.table.average_precision_interval(confidence)
         return self.mean.interval(confidence)
 
     @property
     def allows_for_days(self) -> Bools:
-        return (self.mean or self.table).allows_for_days
+        """Which intervals of AP allow for the scatter between days."""
+        return self._source_of_ap.allows_for_days
 
     @cached_property
     def exact(self) -> Bools:
-        low, high = self.average_precision_bounds
-        return ~(low < high)
+        """Which APs have lost nothing to binning. An AP that is NaN counts as exact."""
+        bounds = self.average_precision_bounds
+        return ~(bounds.low < bounds.high)
 
     def measurement(self, index: int) -> Measurement:
+        """Return the figures of one curve, without any that a subclass adds."""
         return Measurement(
             curve=self.curves.curve(index),
             rows=self.curves.rows.item(index),
@@ -159,76 +183,102 @@ class CurveFigures(Answers[Row]):
 
     def columns(self) -> Columns:
         table = self.table
-        name = "mean_average_precision" if isinstance(self.mean, QueryMean) else "average_precision"
+        is_ranked = isinstance(self.mean, QueryMean)
+        ap_name = "mean_average_precision" if is_ranked else "average_precision"
         columns: Columns = {
             "rows": self.curves.rows,
             "skipped": self.curves.skipped,
             "positives": table.positives,
             "negatives": table.negatives,
             "prevalence": table.prevalence,
-            name: self.average_precision,
-            f"{name}_bounds": self.average_precision_bounds,
+            ap_name: self.average_precision,
+            f"{ap_name}_bounds": self.average_precision_bounds,
             "exact": self.exact,
-            f"{name}_interval": self.average_precision_interval,
+            f"{ap_name}_interval": self.average_precision_interval,
         }
         if isinstance(self.mean, QueryMean):
             columns["queries"] = self.mean.sizes
             columns["queries_without_positives"] = self.mean.without_positives
         columns |= sampling_columns(self.curves, self.allows_for_days)
         columns |= only_where(table.has_missed, {"missed_positives": table.missed})
-        columns |= lower_is_positive(table, len(table))
+        columns |= lower_is_positive_column(table, len(table))
         if self.points is not None:
-            columns["points"] = lists(records(self.points.columns()), self.points.points.segments)
+            points_by_curve = self.points.points.segments
+            columns["points"] = lists(records(self.points.columns()), points_by_curve)
         return columns
 
 
 class Measurements(CurveFigures[Measurement]):
+    """`CurveFigures` whose rows are plain `Measurement`s."""
+
     @staticmethod
-    def of_all_rows(pr: Accumulator, confidence: float) -> "Measurements":
+    def from_all_rows(pr: Accumulator, confidence: float) -> "Measurements":
         """Measure an accumulator as a whole. Its AP is the mean over any classes or queries."""
         pooled = KeyedCurves.of_all_rows(pr, pr.curve())
+        rankings = queries_of(pr)
         mean: Mean | None = None
-        if (queries := queries_of(pr)) is not None:
-            mean = QueryMean.of(queries, queries._keyed_curves())
+        if rankings is not None:
+            mean = QueryMean.from_queries(rankings, rankings._keyed_curves())
         elif pr.classes:
-            mean = MacroMean.of(ClassCurves.of_all_rows(pr))
+            mean = MacroMean.from_classes(ClassCurves.from_all_rows(pr))
         return Measurements(pooled, confidence, mean=mean)
 
     @staticmethod
-    def of_groups(pr: GroupedPR, confidence: float) -> "Measurements":
-        """Measure each group in the same way. Queries are no groups, but lie in them."""
-        if (queries := queries_of(pr)) is not None:
-            groups = queries._without_queries()._keyed_curves()
-            mean = QueryMean.of(queries, queries._keyed_curves(), groups)
-            return Measurements(groups, confidence, mean=mean)
-        groups = pr._keyed_curves()
-        macro = MacroMean.of(ClassCurves.of_groups(pr)) if pr.classes else None
-        return Measurements(groups, confidence, mean=macro)
+    def from_groups(pr: GroupedPR, confidence: float) -> "Measurements":
+        """Measure each group. Its AP is the mean over any classes, or over the queries in it."""
+        rankings = queries_of(pr)
+        mean: Mean | None = None
+        if rankings is not None:
+            groups = rankings._without_queries()._keyed_curves()
+            mean = QueryMean.from_queries(rankings, rankings._keyed_curves(), groups)
+        else:
+            groups = pr._keyed_curves()
+            if pr.classes:
+                mean = MacroMean.from_classes(ClassCurves.from_groups(pr))
+        return Measurements(groups, confidence, mean=mean)
 
     def row(self, index: int) -> Measurement:
         return self.measurement(index)
 
     def alone(self, index: int) -> "Measurements":
-        curves = curve_alone(self.curves, index)
-        mean = None if self.mean is None else self.mean.alone(index)
-        return Measurements(curves, self.confidence, self._thresholds, self._inclusive, mean)
+        return Measurements(
+            curves=curve_alone(self.curves, index),
+            confidence=self.confidence,
+            thresholds=self._thresholds,
+            inclusive=self._inclusive,
+            mean=None if self.mean is None else self.mean.alone(index),
+        )
 
 
 def sampling_columns(curves: KeyedCurves, allows_for_days: Bools) -> Columns:
-    """Return what the figures stand for, where there are days, or rows without labels."""
+    """Return the columns that say how the figures allow for unlabelled rows and for days.
+
+    They are `reweighted`, `allows_for_days` and `unknown_scores`. Each is present only for the
+    curves that it says something about.
+    """
     table = curves.table
     may_lack_labels = (curves.skipped > 0) | table.is_estimated
     columns = only_where(may_lack_labels, {"reweighted": table.is_estimated})
     columns |= only_where(allows_for_days, {"allows_for_days": allows_for_days})
-    if not table.is_unknown.any():
-        return columns
-    ranges = list(map(table.unknown_scores, range(len(table))))
-    low, high = np.sort([ends for of_curve in ranges for ends in of_curve], axis=1).T
-    unknown = lists(Intervals(low, high), Segments.of_sizes(list(map(len, ranges))))
-    return columns | only_where(table.is_unknown, {"unknown_scores": unknown})
+    if table.is_unknown.any():
+        columns |= only_where(table.is_unknown, {"unknown_scores": _unknown_scores_column(table)})
+    return columns
+
+
+def _unknown_scores_column(table: CurveTable) -> pa.Array:
+    """Return a list for each curve of the ranges of scores that have no labels.
+
+    At least one curve must have such a range.
+    """
+    ranges_by_curve = [table.unknown_scores(curve) for curve in range(len(table))]
+    all_ranges = [ends for ranges in ranges_by_curve for ends in ranges]
+    low, high = np.sort(all_ranges, axis=1).T  # The axes are (range, end) until they are swapped.
+    range_counts = [len(ranges) for ranges in ranges_by_curve]
+    return lists(Intervals(low, high), Segments.of_sizes(range_counts))
 
 
 def require_two_classes(pr: Accumulator) -> None:
+    """Raise if an accumulator has a curve for each of several classes."""
     if pr.classes:
         raise InputError(
             "The state has several classes, and this is about one class against the rest.",

@@ -1,4 +1,8 @@
-"""Points and bands of scores with their intervals: as columns, and one at a time."""
+"""Operating points and bands of scores, with their confidence intervals.
+
+A *band* is the rows between two thresholds. `MeasuredPoints` and `ScoreBands` hold many as columns,
+for the answers of a question. `MeasuredPoint` and `ScoreBand` are what a user gets of a single one.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +28,8 @@ class MeasuredPoint(OperatingPoint):
 
 @dataclass(frozen=True, eq=False)
 class MeasuredPoints:
+    """Some points of a table's curves. Their intervals are computed when they are first read."""
+
     table: CurveTable
     points: Points
     confidence: float
@@ -37,6 +43,7 @@ class MeasuredPoints:
         return self.table.recall_intervals(self.points, self.confidence)
 
     def at(self, index: int) -> MeasuredPoint:
+        """Return one point, given its index among the points of all curves."""
         return MeasuredPoint(
             **vars(self.points.at(index)),
             precision_interval=self.precision_interval.at(index),
@@ -45,10 +52,12 @@ class MeasuredPoints:
         )
 
     def of_curve(self, curve: int) -> tuple[MeasuredPoint, ...]:
-        part = self.points.segments.slice_of(curve)
-        return tuple(map(self.at, range(part.start, part.stop)))
+        """Return all points of one curve."""
+        segment = self.points.segments.slice_of(curve)
+        return tuple(self.at(index) for index in range(segment.start, segment.stop))
 
     def columns(self) -> Columns:
+        """Return the figures of all points, under the names that `--json` gives them."""
         points = self.points
         columns: Columns = {
             "threshold": points.threshold,
@@ -68,12 +77,12 @@ class MeasuredPoints:
             columns["amount_recall"] = points.amount_recall
         columns["precision_interval"] = self.precision_interval
         columns["recall_interval"] = self.recall_interval
-        return columns | lower_is_positive(self.table, len(points.tp))
+        return columns | lower_is_positive_column(self.table, len(points.tp))
 
 
-def lower_is_positive(table: CurveTable, rows: int) -> Columns:
-    """Return the column that says so, if lower scores are the positive ones."""
-    is_lower = np.full(rows, table.sign < 0)
+def lower_is_positive_column(table: CurveTable, length: int) -> Columns:
+    """Return the column `lower_is_positive` if low scores are flagged, and otherwise no column."""
+    is_lower = np.full(length, table.sign < 0)
     return only_where(is_lower, {"lower_is_positive": is_lower})
 
 
@@ -89,6 +98,8 @@ class ScoreBand:
 
 
 class ScoreBands(NamedTuple):
+    """The fields of `ScoreBand` as columns, with an entry for each band."""
+
     rows: Floats
     positives: Floats
     precision: Floats
@@ -98,10 +109,18 @@ class ScoreBands(NamedTuple):
     def between(
         table: CurveTable, upper: Points, lower: Points, confidence: Floats | float
     ) -> "ScoreBands":
+        """Return the rows that each `lower` point flags and the matching `upper` point does not.
+
+        `confidence` is the level of all intervals, or has a level for each band.
+        """
         rows = lower.flagged - upper.flagged
         positives = lower.tp - upper.tp
-        interval = table.precision_intervals_between(upper, lower, confidence)
-        return ScoreBands(rows, positives, share_of(positives, rows), interval)
+        return ScoreBands(
+            rows=rows,
+            positives=positives,
+            precision=share_of(positives, rows),
+            precision_interval=table.precision_intervals_between(upper, lower, confidence),
+        )
 
     def at(self, index: int) -> ScoreBand:
         return ScoreBand(
@@ -112,4 +131,5 @@ class ScoreBands(NamedTuple):
         )
 
     def columns(self) -> Columns:
+        """Return the figures under the names that `--json` gives them, which are the fields'."""
         return self._asdict()

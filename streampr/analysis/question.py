@@ -1,4 +1,11 @@
-"""What every question does before and after its own work."""
+"""What every question does before and after its work: checking options, and writing files.
+
+A *question* is a public function such as `evaluate` or `check`. Each has this shape:
+
+    with asking(source, options, cannot_use) as question:
+        ...  # Read the rows of `question.query`, and make a result.
+        return question.answered(result, origin, counts)
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,7 +34,7 @@ class UnusableOption(ABC):
 
     option: str
     reason: str
-    """Why not, as a sentence without its full stop."""
+    """Why the question has no use for it, as a sentence without its full stop."""
 
     def __post_init__(self) -> None:
         if self.option not in LOG_OPTIONS:
@@ -39,14 +46,14 @@ class UnusableOption(ABC):
 
 
 class Refused(UnusableOption):
-    """An option without which the answer would not be the one that was asked for."""
+    """An option that is an error, since ignoring it would answer another question."""
 
     def report(self) -> None:
         raise InputError(f"{self.reason}.", f"Leave out `{self.option}=`.")
 
 
 class WithoutEffect(UnusableOption):
-    """An option that a `Log` may have for the sake of other questions, and that does no harm."""
+    """A harmless option, which only gets a warning. A `Log` may have it for other questions."""
 
     def report(self) -> None:
         caution(f"{self.reason}, so `{self.option}=` has no effect.")
@@ -54,17 +61,27 @@ class WithoutEffect(UnusableOption):
 
 @dataclass(frozen=True)
 class Question:
+    """A question that is being answered."""
+
     query: Query
+    """Which rows to read, and how."""
     outputs: Mapping[str, Destination | None]
     """Every file that the question is to write, by the argument that names it."""
     remarks: Remarks
+    """The notes and warnings so far. The lists grow until the `with asking` block ends."""
 
     def answered(self, result: Answer, origin: Origin, counts: ScanCounts) -> Answer:
-        """Return the result with all that belongs to it, having written the files asked for."""
-        notes, warnings = map(tuple, self.remarks)
-        title = self.query.title
+        """Write any table, plot and report, and return the result with its source and remarks.
+
+        A note or a warning that is made after this call is not in the result.
+        """
         result = replace(
-            result, source=title, origin=origin, counts=counts, notes=notes, warnings=warnings
+            result,
+            notes=tuple(self.remarks.notes),
+            warnings=tuple(self.remarks.warnings),
+            source=self.query.title,
+            origin=origin,
+            counts=counts,
         )
         files = Outputs.among(**self.outputs)
         if files.table:
@@ -83,25 +100,29 @@ def asking(
     cannot_use: Sequence[UnusableOption] = (),
     *,
     settles_columns: bool = True,
-    **own: Destination | None,
+    **extra_outputs: Destination | None,
 ) -> Iterator[Question]:
-    """Yield a question whose outputs can be written and may be.
+    """Check the options and the paths to write, and collect remarks while the block runs.
 
     Args:
         source: What the question was asked of.
-        options: Those of the log, and the outputs that every question has.
+        options: The options of the log, and the outputs that every question has.
         cannot_use: The options of a log that this question has no use for.
-        settles_columns: False for a question that does this itself, for each of several models.
-        **own: The files that only this question writes.
+        settles_columns: Whether to pass the query through `settled`. It is False for a question
+            that must take those steps itself, as `compare` does for each of several models.
+        **extra_outputs: The files that only this question writes, by the name of their argument.
     """
-    outputs = vars(Outputs.among(**options)) | own
-    of_log = {name: value for name, value in options.items() if name not in declared(OutputOptions)}
+    outputs = vars(Outputs.among(**options)) | extra_outputs
+    output_names = declared(OutputOptions)
+    log_options = {name: value for name, value in options.items() if name not in output_names}
     with collecting() as remarks, ExitStack() as stack:
-        log = Log.of(source, of_log)
+        log = Log.of(source, log_options)
         for unusable in cannot_use:
             if unusable.option in log.given:
                 unusable.report()
-        query = settled(Query(log), stack) if settles_columns else Query(log)
+        query = Query(log)
+        if settles_columns:
+            query = settled(query, stack)
         if any(path is not None for path in outputs.values()):
             check_outputs(outputs, query.files)
-        yield Question(query, outputs, remarks)
+        yield Question(query=query, outputs=outputs, remarks=remarks)

@@ -1,4 +1,8 @@
-"""The result of `evaluate` for rows that are ranked within queries."""
+"""The result of `evaluate` for rows that are ranked within queries, and the figures at rank k.
+
+Each query has its own curve, and every figure is a mean over the queries (see `queries.py`). A
+*cutoff* is a number k of top rows, as in "precision at 10".
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +26,9 @@ from streampr.inputs.errors import InputError, shown
 from streampr.inputs.numbers import as_count
 
 _MOST_CUTOFFS = 1000
+"""The most values of k in one call. Each costs a pass over all queries, and three columns."""
+_LARGEST_CUTOFF = 2**53
+"""Precision divides by k as a float64, which holds every whole number up to this one."""
 
 
 class TopK(NamedTuple):
@@ -29,9 +36,9 @@ class TopK(NamedTuple):
 
     k: int
     precision: float
-    """The relevant items among those, out of k."""
+    """The relevant items among the top k, out of k."""
     recall: float
-    """The same, out of all the query's relevant items."""
+    """The relevant items among the top k, out of all the query's relevant items."""
     average_precision: float
     """The AP if nothing below rank k had been retrieved."""
 
@@ -56,7 +63,7 @@ class RankingEvaluation(Evaluation):
 
     @property
     def mean_average_precision_interval(self) -> Interval:
-        """For other queries like these. It is NaN for a single query."""
+        """The confidence interval for other queries like these. It is NaN for a single query."""
         return self.average_precision_interval
 
     @property
@@ -66,16 +73,13 @@ class RankingEvaluation(Evaluation):
 
     @property
     def queries_without_positives(self) -> int:
-        """The number of those that are left out."""
+        """The number of queries that are left out, as nothing is relevant to them."""
         return int(self._rankings.queries.without_positives[self._index])
 
     @property
     def at_k(self) -> tuple[TopK, ...]:
-        """One for each k that was asked for."""
-        tops = self._rankings.tops
-        figures = (tops.precision, tops.recall, tops.average_precision)
-        by_k = zip(tops.ks, *(figure[self._index].tolist() for figure in figures), strict=True)
-        return tuple(map(TopK._make, by_k))
+        """The figures at each k that was asked for."""
+        return self._rankings.tops.of_group(self._index)
 
     @property
     def interpolated_precision(self) -> dict[float, float]:
@@ -92,8 +96,8 @@ class RankingEvaluation(Evaluation):
         return self.curve_keys() | {"confidence": self.confidence}
 
 
-class Tops(NamedTuple):
-    """Figures in a row for each query or each group, and in a column for each k."""
+class FiguresAtK(NamedTuple):
+    """The fields of `TopK` as arrays, with the axes (query, k) or, once averaged, (group, k)."""
 
     ks: Sequence[int]
     precision: Floats
@@ -101,39 +105,66 @@ class Tops(NamedTuple):
     average_precision: Floats
 
     @staticmethod
-    def of_queries(table: CurveTable, ks: Sequence[int]) -> "Tops":
-        shape = len(ks), len(table)
-        recall = np.reshape([table.recall_at_k(k) for k in ks], shape).T
-        average_precision = np.reshape([table.average_precision_at_k(k) for k in ks], shape).T
-        return Tops(
-            ks=ks,
-            precision=recall * table.positives[:, None] / np.array(ks, np.float64),
-            recall=recall,
-            average_precision=average_precision,
+    def from_queries(table: CurveTable, ks: Sequence[int]) -> "FiguresAtK":
+        """Return the figures of each query, given a table with a curve for each query."""
+        # The shape is given, as the lists are empty if there is no k.
+        by_k_and_query = (len(ks), len(table))
+        recall = np.reshape([table.recall_at_k(k) for k in ks], by_k_and_query).T
+        ap = np.reshape([table.average_precision_at_k(k) for k in ks], by_k_and_query).T
+        relevant_in_top_k = recall * table.positives[:, None]
+        precision = relevant_in_top_k / np.array(ks, np.float64)
+        return FiguresAtK(ks=ks, precision=precision, recall=recall, average_precision=ap)
+
+    def averaged(self, mean: QueryMean) -> "FiguresAtK":
+        """Return the means of the queries' figures, in each group of a `QueryMean`."""
+        return FiguresAtK(
+            ks=self.ks,
+            precision=mean.column_means_by_group(self.precision),
+            recall=mean.column_means_by_group(self.recall),
+            average_precision=mean.column_means_by_group(self.average_precision),
         )
 
-    def averaged(self, queries: QueryMean) -> "Tops":
-        return Tops(self.ks, *map(queries.means_of, self[1:]))
+    def alone(self, group: int) -> "FiguresAtK":
+        """Return the figures of one group, which becomes group 0."""
+        return FiguresAtK(
+            ks=self.ks,
+            precision=self.precision[[group]],
+            recall=self.recall[[group]],
+            average_precision=self.average_precision[[group]],
+        )
 
-    def alone(self, group: int) -> "Tops":
-        return Tops(self.ks, *(figures[[group]] for figures in self[1:]))
+    def of_group(self, group: int) -> tuple[TopK, ...]:
+        """Return one group's figures at each k, as a user is given them."""
+        return tuple(
+            TopK(
+                k=k,
+                precision=self.precision.item(group, place),
+                recall=self.recall.item(group, place),
+                average_precision=self.average_precision.item(group, place),
+            )
+            for place, k in enumerate(self.ks)
+        )
 
     def column(self) -> pa.Array:
-        count = len(self.recall)
+        """Return a column that has, for each group, a list with a record for each k."""
+        group_count = len(self.recall)
         at_k: Columns = {
-            "k": np.tile(np.array(self.ks, np.int64), count),
+            "k": np.tile(np.array(self.ks, np.int64), group_count),
             "precision": self.precision.ravel(),
             "recall": self.recall.ravel(),
             "average_precision": self.average_precision.ravel(),
         }
-        return lists(records(at_k), Segments.equal(count, len(self.ks)))
+        return lists(records(at_k), Segments.equal(group_count, len(self.ks)))
 
 
 class RankingEvaluations(Evaluations):
+    """The figures of `RankingEvaluation` as columns, for all queries or for each group."""
+
     def __init__(
-        self, curves: KeyedCurves, request: EvaluationRequest, queries: QueryMean, tops: Tops
+        self, curves: KeyedCurves, request: EvaluationRequest, queries: QueryMean, tops: FiguresAtK
     ) -> None:
-        super().__init__(curves, request, queries)
+        """Keep the means over each group's queries. `curves` pools the rows of those queries."""
+        super().__init__(curves, request, mean=queries)
         self.queries = queries
         self.tops = tops
 
@@ -141,43 +172,48 @@ class RankingEvaluations(Evaluations):
         return RankingEvaluation(**vars(self.measurement(index)))
 
     def alone(self, index: int) -> "RankingEvaluations":
-        curves = curve_alone(self.curves, index)
         return RankingEvaluations(
-            curves, self.request, self.queries.alone(index), self.tops.alone(index)
+            curves=curve_alone(self.curves, index),
+            request=self.request,
+            queries=self.queries.alone(index),
+            tops=self.tops.alone(index),
         )
 
     def columns(self) -> Columns:
         columns = super().columns()
         if self.tops.ks:
             columns["at_k"] = self.tops.column()
+        group_count = len(self.curves)
         at_recalls: Columns = {
-            "recall": np.tile(STANDARD_RECALLS, len(self.curves)),
+            "recall": np.tile(STANDARD_RECALLS, group_count),
             "precision": self.queries.interpolated_precision.ravel(),
         }
-        segments = Segments.equal(len(self.curves), len(STANDARD_RECALLS))
-        return columns | {"interpolated_precision": lists(records(at_recalls), segments)}
+        group_segments = Segments.equal(group_count, len(STANDARD_RECALLS))
+        columns["interpolated_precision"] = lists(records(at_recalls), group_segments)
+        return columns
 
 
 def evaluate_rankings(pr: GroupedPR, ks: Sequence[int], confidence: float) -> RankingEvaluation:
     """Measure the queries of an accumulator, all together and in each group."""
+    request = EvaluationRequest(confidence)
     queries = pr._keyed_curves()
-    tops = Tops.of_queries(queries.table, ks)
-
-    def measured(curves: KeyedCurves, mean: QueryMean) -> RankingEvaluations:
-        return RankingEvaluations(curves, EvaluationRequest(confidence), mean, tops.averaged(mean))
+    at_k = FiguresAtK.from_queries(queries.table, ks)
 
     pooled = KeyedCurves.of_all_rows(pr, pr.curve())
-    result = measured(pooled, QueryMean.of(pr, queries)).row(0)
+    overall_mean = QueryMean.from_queries(pr, queries)
+    result = RankingEvaluations(pooled, request, overall_mean, at_k.averaged(overall_mean)).row(0)
     grouping = pr._grouping.without_queries
     if not grouping.names:
         return result
+
     groups = pr._without_queries()._keyed_curves()
-    by_group = measured(groups, QueryMean.of(pr, queries, groups))
+    group_means = QueryMean.from_queries(pr, queries, groups)
+    by_group = RankingEvaluations(groups, request, group_means, at_k.averaged(group_means))
     return replace(result, groups=GroupResults(by_group), grouping=grouping)
 
 
 def as_cutoffs(given: object) -> list[int]:
-    """Return the distinct values of k, ascending, from one, several or text such as "5,10".
+    """Return the distinct values of k, ascending, from a number, a list or text such as "5,10".
 
     >>> as_cutoffs("10, 5"), as_cutoffs(3), as_cutoffs(None)
     ([5, 10], [3], [])
@@ -188,7 +224,8 @@ def as_cutoffs(given: object) -> list[int]:
         items = given.split(",")
         if not all(item.strip().isdecimal() for item in items):
             raise InputError(f"{shown(given)} is no list of ranks.", "Give one such as 5,10.")
-        given = list(map(int, items))
-    ks = {as_count(k, "number of top rows", 1, 2**53) for k in np.ravel(np.array(given, object))}
-    as_count(len(ks), "number of values of k", 0, _MOST_CUTOFFS)
+        given = [int(item) for item in items]
+    values = np.ravel(np.array(given, object))  # As objects, so that each is checked as it came.
+    ks = {as_count(value, "number of top rows", 1, _LARGEST_CUTOFF) for value in values}
+    as_count(len(ks), "number of values of k", 0, _MOST_CUTOFFS)  # This refuses too many.
     return sorted(ks)

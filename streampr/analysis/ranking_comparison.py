@@ -38,12 +38,12 @@ def compare_rankings(
         replace(KeyedCurves.of_all_rows(leaf, leaf.curve()), skipped=np.array([pr.skipped]))
         for leaf in pr.total()._leaves()
     ]
-    means = [QueryMean.of(pr, of_model) for of_model in queries]
+    means = [QueryMean.from_queries(pr, of_model) for of_model in queries]
     comparisons = [_compared(models.names, pooled, means, confidence)]
     if pr._grouping.without_queries.names:
         by_group = pr._without_queries()
         groups = [by_group._keyed_curves(model) for model in range(count)]
-        means = [QueryMean.of(pr, of_model, groups[0]) for of_model in queries]
+        means = [QueryMean.from_queries(pr, of_model, groups[0]) for of_model in queries]
         comparisons.append(_compared(models.names, groups, means, confidence))
     return pr, comparisons
 

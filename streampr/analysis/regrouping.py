@@ -1,4 +1,7 @@
-"""An evaluation's rows measured again: in coarser groups, or with the rows that have no label."""
+"""An evaluation's rows measured again: in coarser groups, or with the rows that have no label.
+
+A report uses this to show the groups apart from the periods, and to say what a budget would flag.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,50 +9,68 @@ from dataclasses import replace
 from streampr.accumulators.grouped import GroupedPR
 from streampr.analysis.evaluated import Evaluation, EvaluationRequest, Evaluations
 from streampr.analysis.groups import GroupResults
-from streampr.analysis.prevalence import Shift
+from streampr.analysis.measurement import CurveFigures, Measurement
+from streampr.analysis.prevalence import NO_SHIFT, Shift
 from streampr.inputs.keys import Key
 
 
 class Regrouping:
-    """Measures the accumulator that a result was read from, at the result's prevalence.
-
-    `with_unlabelled` counts the rows as a review budget does, even if the labels are a fair sample.
-    """
+    """Measures the accumulator that an evaluation was read from, at the evaluation's prevalence."""
 
     def __init__(self, result: Evaluation, *, with_unlabelled: bool = False) -> None:
-        self._result = result
-        self._pr = pr = result._accumulator
-        self._request = EvaluationRequest(result.confidence, with_unlabelled=with_unlabelled)
+        """Prepare to measure a result's rows again.
+
+        `with_unlabelled` counts the rows without a label too, as a review budget does, even if the
+        labels are a fair sample.
+        """
+        pr = result._accumulator
+        shift = NO_SHIFT
         if result.observed_prevalence and pr is not None:
             observed = pr._curve_of_all_rows() if with_unlabelled else pr.curve()
-            self._request = self._request._replace(shift=Shift.to(result.prevalence, observed))
+            shift = Shift.to(result.prevalence, observed)
+        self._result = result
+        self._pr = pr
+        self._request = EvaluationRequest(
+            confidence=result.confidence, shift=shift, with_unlabelled=with_unlabelled
+        )
 
     @staticmethod
     def for_budgets(result: Evaluation) -> "Regrouping | None":
-        """Return None if a budget would count the same rows as the result and all its parts do."""
-        measured = filter(None, [result.own_columns, result.parts()[1]])
-        is_whole = all(
-            (part.table.is_estimated | (part.curves.skipped == 0)).all() for part in measured
-        )
-        if is_whole or result._accumulator is None:
+        """Return a regrouping that counts unlabelled rows, as a review budget does.
+
+        Return None if the result and all its groups and classes already count the same rows as a
+        budget would, or if the result has no accumulator.
+        """
+        _, parts = result.parts()
+        if _counts_every_row(result.own_columns) and (parts is None or _counts_every_row(parts)):
             return None
-        has_unlabelled = result._accumulator._curve_of_all_rows().is_reweighted
-        return Regrouping(result, with_unlabelled=True) if has_unlabelled else None
+        pr = result._accumulator
+        if pr is None or not pr._curve_of_all_rows().is_reweighted:
+            return None
+        return Regrouping(result, with_unlabelled=True)
 
     def whole(self) -> Evaluation:
+        """Return the result with its original groups, measured again if unlabelled rows count."""
         if self._pr is None or not self._request.with_unlabelled:
             return self._result
-        whole = self._request.of_all_rows(self._pr).row(0)
+        result = self._request.measure_all_rows(self._pr).row(0)
         if not isinstance(self._pr, GroupedPR):
-            return whole
-        return replace(whole, groups=GroupResults(self._request.of_groups(self._pr)))
+            return result
+        return replace(result, groups=GroupResults(self._request.measure_groups(self._pr)))
 
     def merged(self, keys: Mapping[Key, Key]) -> Evaluations | None:
-        """Return the groups that have a new key, merged under those keys.
+        """Merge the groups that get the same new key, and return the merged groups' figures.
 
-        There are none if each group has a grid of its own, as merging would join nearly all bins.
+        `keys` maps a group's key to its new key, and a group that it lacks is left out. The result
+        is None without a grouped accumulator. It is also None if each group has its own grid of
+        bins, as merging would then join nearly all bins.
         """
         pr = self._pr
         if not isinstance(pr, GroupedPR) or pr._has_own_grids:
             return None
-        return self._request.of_groups(pr._regrouped(pr._grouping, keys))
+        return self._request.measure_groups(pr._regrouped(pr._grouping, keys))
+
+
+def _counts_every_row(figures: CurveFigures[Measurement]) -> bool:
+    """Say whether every curve either has skipped no rows, or is an estimate for all its rows."""
+    return bool((figures.table.is_estimated | (figures.curves.skipped == 0)).all())

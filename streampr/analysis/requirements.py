@@ -258,7 +258,7 @@ def _largest_drop(
 def _margins(measured: Measurements, level: float) -> tuple[Floats, Floats]:
     """Return how far below and above each curve's AP the truth may lie."""
     value = measured.average_precision
-    low, high = measured.interval_at(level)
+    low, high = measured.average_precision_interval_at(level)
     least, most = measured.average_precision_bounds
     return 2 * value - low - least, high + most - 2 * value
 

@@ -212,7 +212,7 @@ def _choose_for_each_class(
     """
     with_unlabelled = policy.counts_all_rows
     pooled = KeyedCurves.of_all_rows(pr, parted.whole.curve())
-    classes = ClassCurves.of_all_rows(parted.whole, with_unlabelled=with_unlabelled)
+    classes = ClassCurves.from_all_rows(parted.whole, with_unlabelled=with_unlabelled)
     whole = ClassChoices.for_classes(parted, pooled, classes, policy, confidence)
     result = whole.row(0)
     has_any_point = whole.classes.answers.chosen.has_point.any()
@@ -220,7 +220,7 @@ def _choose_for_each_class(
 
     if parted.groups is not None:
         pooled = parted.groups._keyed_curves()
-        classes = ClassCurves.of_groups(parted.groups, with_unlabelled=with_unlabelled)
+        classes = ClassCurves.from_groups(parted.groups, with_unlabelled=with_unlabelled)
         groups = ClassChoices.for_classes(parted, pooled, classes, policy, confidence)
         result = replace(result, groups=GroupResults(groups), grouping=parted.groups._grouping)
         has_any_point = has_any_point or groups.classes.answers.chosen.has_point.any()
@@ -228,7 +228,7 @@ def _choose_for_each_class(
 
     if not has_any_point:
         first_label = whole.classes.labels[0]
-        reason = whole.classes.rows(0)[first_label].reason
+        reason = whole.classes.results_in(0)[first_label].reason
         raise InputError(f"No class can meet the goal. For {shown(first_label)}: {reason}")
     warn_about(result.curve, result.rows, finest_curves)
     return result
