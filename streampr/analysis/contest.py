@@ -1,4 +1,12 @@
-"""Several models on all rows or on each group: what to sum over the rows, and what comes of it."""
+"""Models with one score for each row, compared on all rows or on each group.
+
+`compare` makes one `Contest` for all rows, and another for any groups. Each has the curves of the
+first pass. It says what the second pass must sum (see `paired.py`), and turns those sums into each
+challenger's lead over the incumbent, with an interval.
+
+A *margin* is what is added to a lead to get a limit of its interval, so a lower margin is negative.
+It is NaN where no interval would hold.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,36 +17,44 @@ import numpy as np
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.choice import Choices
 from streampr.analysis.differences import (
+    INCUMBENT,
     Comparisons,
     EstimatedDifferences,
     Gains,
     Leads,
-    level_of_each,
+    level_for_each_challenger,
+    no_margins,
 )
 from streampr.analysis.measurement import Measurements
 from streampr.analysis.paired import (
     Disagreement,
-    Influences,
+    LeadInfluence,
     PairedRequest,
-    Summand,
+    PairedStatistic,
     Sums,
 )
-from streampr.analysis.paired_simulations import Pair, Resampled, Simulations
+from streampr.analysis.paired_simulations import Simulation, Simulations
 from streampr.curves.choice import ROUNDING, Goal
 from streampr.curves.intervals import FEW_POSITIVES, Intervals
 from streampr.inputs.arrays import Bools, Floats
 
 
-class _Summands(NamedTuple):
-    """What is summed for one model beside the incumbent. Each is None if no curve needs it."""
+class _Statistics(NamedTuple):
+    """What is summed for one challenger. Each is None if no curve needs it."""
 
-    influences: Influences | None
-    simulated_differences: Simulations | None
-    disagreement: Disagreement | None
-    simulated_gains: Simulations | None
+    ap_influence: LeadInfluence | None
+    """For the lead in AP, on the curves that are counts."""
+    ap_simulations: Simulations | None
+    """For the lead in AP, on the curves that are estimates from selected labels."""
+    disagreement: Disagreement | None = None
+    """With a goal, for the positives that only one model catches, and for the effect of units."""
+    gain_simulations: Simulations | None = None
+    """With a goal, for the gain."""
 
 
 class Contest:
+    """Every model's curves of the same rows, between the two passes of a comparison."""
+
     def __init__(
         self,
         names: Sequence[str],
@@ -48,141 +64,194 @@ class Contest:
         *,
         with_intervals: bool,
     ) -> None:
-        """Take each model's curves and, if there is a goal, its choices."""
+        """Decide what the second pass must sum.
+
+        Args:
+            names: The models' names, with the incumbent's first.
+            curves: For each model, its curve of all rows or its curve in each group.
+            choices: With a goal, each model's thresholds on those rows. Otherwise it is empty.
+            confidence: The level at which all challengers' intervals are to hold together.
+            with_intervals: False if no interval of a lead would hold for these rows.
+        """
         self._names = names
         self._curves = curves
         self._choices = choices
-        self._goal = choices[0].policy.goal if choices else None
+        self._goal = choices[INCUMBENT].policy.goal if choices else None
         self._with_intervals = with_intervals
-        self._models = [Measurements(of_model, confidence) for of_model in curves]
-        self._level = level_of_each(confidence, len(names))
-        self._summands = {model: self._summands_of(model) for model in range(1, len(names))}
+        self._measurements = [Measurements(model_curves, confidence) for model_curves in curves]
+        self._level = level_for_each_challenger(confidence, len(names))
+        self._statistics_of_challenger = {
+            challenger: self._plan_statistics(challenger) for challenger in range(1, len(names))
+        }
 
     @property
     def requests(self) -> list[PairedRequest]:
+        """Everything that the second pass must sum for `result`."""
+        curves = self._curves[INCUMBENT]
         return [
-            PairedRequest(summand, self._curves[0], model)
-            for model, summands in self._summands.items()
-            for summand in summands
-            if summand is not None
+            PairedRequest(statistic=statistic, curves=curves, challenger=challenger)
+            for challenger, statistics in self._statistics_of_challenger.items()
+            for statistic in statistics
+            if statistic is not None
         ]
 
-    def result(self, sums: Mapping[Summand, Sums]) -> Comparisons:
-        has_amounts = self._curves[0].table.amounts is not None
+    def result(self, sums: Mapping[PairedStatistic, Sums]) -> Comparisons:
+        """Return the comparisons, given the sums of the statistic of each of the `requests`."""
+        all_leads = []
+        for challenger in self._statistics_of_challenger:
+            leads = self._leads_in_ap(challenger, sums)
+            if self._goal is not None:
+                leads = replace(leads, gains=self._gains(self._goal, challenger, sums))
+            all_leads.append(leads)
+        has_amounts = self._curves[INCUMBENT].table.amounts is not None
         return Comparisons(
             names=self._names,
-            models=self._models,
+            models=self._measurements,
             choices=self._choices,
-            leads=[self._leads(model, sums) for model in self._summands],
-            measure=self._goal.measure(has_amounts) if self._goal else None,
+            leads=all_leads,
+            measure=None if self._goal is None else self._goal.measure(has_amounts),
         )
 
-    def _summands_of(self, model: int) -> _Summands:
-        first, second = self._curves[0], self._curves[model]
-        can_be_paired = self._can_be_paired(first, second)
-        is_estimated = first.table.is_estimated
-        influences = None
-        if (can_be_paired & ~is_estimated).any():
-            influences = Influences(first.table, second.table)
-        differences = {
-            curve: Resampled.of_ap((first.curve(curve), second.curve(curve)))
-            for curve in np.flatnonzero(can_be_paired & is_estimated).tolist()
+    def _plan_statistics(self, challenger: int) -> _Statistics:
+        """Return what must be summed for one challenger."""
+        old = self._curves[INCUMBENT]
+        new = self._curves[challenger]
+        gets_interval = self._gets_interval(old, new)
+        is_estimated = old.table.is_estimated
+
+        ap_influence = None
+        if (gets_interval & ~is_estimated).any():
+            ap_influence = LeadInfluence(old.table, new.table)
+        simulation_of_curve = {
+            curve: Simulation.for_ap(old.curve(curve), new.curve(curve))
+            for curve in np.flatnonzero(gets_interval & is_estimated).tolist()
         }
-        summands = _Summands(
-            influences, Simulations(differences) if differences else None, None, None
-        )
+        ap_simulations = Simulations(simulation_of_curve) if simulation_of_curve else None
+        statistics = _Statistics(ap_influence=ap_influence, ap_simulations=ap_simulations)
         if self._goal is None:
-            return summands
+            return statistics
 
-        old, new = self._choices[0], self._choices[model]
-        old_edges = old.table.edges_of(old.points).values
-        new_edges = new.table.edges_of(new.points).values
-        gains = {
-            curve: Resampled.of_gain(
-                _pair(old, new, curve),
-                old.policy.goal_within(old.budgets.item(curve)),
-                (old_edges[curve], new_edges[curve]),
+        old_choices = self._choices[INCUMBENT]
+        new_choices = self._choices[challenger]
+        disagreement = Disagreement(
+            incumbent_edges=old_choices.table.edges_of(old_choices.points).values,
+            challenger_edges=new_choices.table.edges_of(new_choices.points).values,
+        )
+        gain_simulations = self._plan_gain_simulations(old_choices, new_choices, disagreement)
+        return statistics._replace(disagreement=disagreement, gain_simulations=gain_simulations)
+
+    def _plan_gain_simulations(
+        self, old: Choices, new: Choices, disagreement: Disagreement
+    ) -> Simulations | None:
+        """Return a simulation for each curve whose gain gets an interval, or None if none does."""
+        # The choices have their own curves, which under a budget include the unlabelled rows.
+        gets_interval = self._gets_interval(old.curves, new.curves)
+        simulation_of_curve = {}
+        for curve in np.flatnonzero(gets_interval).tolist():
+            simulation_of_curve[curve] = Simulation.for_gain(
+                incumbent=old.curves.curve(curve),
+                challenger=new.curves.curve(curve),
+                goal=old.policy.goal_within(old.budgets.item(curve)),
+                incumbent_edge=disagreement.incumbent_edges[curve],
+                challenger_edge=disagreement.challenger_edges[curve],
             )
-            for curve in np.flatnonzero(self._can_be_paired(old.curves, new.curves)).tolist()
-        }
-        return summands._replace(
-            disagreement=Disagreement(old_edges, new_edges),
-            simulated_gains=Simulations(gains) if gains else None,
+        return Simulations(simulation_of_curve) if simulation_of_curve else None
+
+    def _gets_interval(self, incumbent: KeyedCurves, challenger: KeyedCurves) -> Bools:
+        """Say on which curves a lead gets an interval.
+
+        The two models' curves must both be estimates, with any positives, or both be counts, with
+        at least `FEW_POSITIVES`.
+        """
+        is_estimated = incumbent.table.is_estimated
+        are_alike: Bools = is_estimated == challenger.table.is_estimated
+        has_positives = incumbent.table.positives > 0
+        has_enough = is_estimated | (incumbent.positive_rows >= FEW_POSITIVES)
+        return are_alike & has_positives & has_enough & self._with_intervals
+
+    def _leads_in_ap(self, challenger: int, sums: Mapping[PairedStatistic, Sums]) -> Leads:
+        """Return one challenger's lead in AP on each curve, without any gains."""
+        statistics = self._statistics_of_challenger[challenger]
+        old = self._curves[INCUMBENT]
+        new = self._curves[challenger]
+        margins = no_margins(len(old))
+
+        if statistics.ap_influence is not None:
+            influence_sums = sums[statistics.ap_influence]
+            from_influence = LeadInfluence.margins(influence_sums, old.table, self._level)
+            uses_influence = self._gets_interval(old, new) & ~old.table.is_estimated
+            margins.low[uses_influence] = from_influence.low[uses_influence]
+            margins.high[uses_influence] = from_influence.high[uses_influence]
+        if statistics.ap_simulations is not None:
+            design_effects = np.maximum(
+                old.table.design_effects(self._level), new.table.design_effects(self._level)
+            )
+            self._fill_by_simulation(margins, statistics.ap_simulations, sums, design_effects)
+
+        return Leads.from_margins(
+            model=challenger,
+            incumbent=self._measurements[INCUMBENT],
+            challenger=self._measurements[challenger],
+            margins=margins,
         )
 
-    def _can_be_paired(self, first: KeyedCurves, second: KeyedCurves) -> Bools:
-        is_estimated = first.table.is_estimated
-        is_alike: Bools = (is_estimated == second.table.is_estimated) & (first.table.positives > 0)
-        has_enough = is_estimated | (first.positive_rows >= FEW_POSITIVES)
-        return is_alike & has_enough & self._with_intervals
+    def _gains(self, goal: Goal, challenger: int, sums: Mapping[PairedStatistic, Sums]) -> Gains:
+        """Return how much more of a goal one challenger achieves, each model at its threshold."""
+        statistics = self._statistics_of_challenger[challenger]
+        assert statistics.disagreement is not None
+        disagreement_sums = sums[statistics.disagreement]
+        old = self._choices[INCUMBENT]
+        new = self._choices[challenger]
+        is_unknown = _achievement_is_unknown(old, goal) | _achievement_is_unknown(new, goal)
 
-    def _leads(self, model: int, sums: Mapping[Summand, Sums]) -> Leads:
-        summands = self._summands[model]
-        first, second = self._curves[0].table, self._curves[model].table
-        below, above = _no_margins(len(first))
-        if summands.influences is not None:
-            margins = Influences.margins(sums[summands.influences], first, self._level)
-            is_used = (
-                self._can_be_paired(self._curves[0], self._curves[model]) & ~first.is_estimated
-            )
-            below[is_used], above[is_used] = margins.low[is_used], margins.high[is_used]
-        if (simulations := summands.simulated_differences) is not None:
-            effects = np.maximum(
-                first.design_effects(self._level), second.design_effects(self._level)
-            )
-            self._simulate(simulations, sums[simulations], effects, Intervals(below, above))
-
-        leads = Leads.in_ap(model, self._models[0], self._models[model], Intervals(below, above))
-        if self._goal is None:
-            return leads
-        return replace(leads, gains=self._gains(self._goal, model, sums))
-
-    def _gains(self, goal: Goal, model: int, sums: Mapping[Summand, Sums]) -> Gains:
-        summands = self._summands[model]
-        assert summands.disagreement is not None
-        old, new = self._choices[0], self._choices[model]
-        # Flagging nothing stands in for a missing point, if that is known to be the best course.
-        is_unknown = np.zeros(len(old.table), bool)
-        for choices in (old, new):
-            is_unknown |= ~choices.chosen.has_point & (
-                bool(goal.min_recall) | choices.table.is_unknown
-            )
-        unless_unknown = np.where(is_unknown, np.nan, 0.0)
-
-        before, after = goal.achieved_at(old.points), goal.achieved_at(new.points)
+        old_achieved = goal.achieved_at(old.points)
+        new_achieved = goal.achieved_at(new.points)
         # The same rows, summed in another order, must not make a model the better one.
-        is_tie = np.isclose(after, before, rtol=ROUNDING, atol=0)
-        gain = np.where(is_tie, 0.0, after - before) + unless_unknown
-        differing = sums[summands.disagreement]
-        both = Disagreement.caught_by_both(differing, old.points.tp, new.points.tp) + unless_unknown
-        below, above = _no_margins(len(gain))
-        if (simulations := summands.simulated_gains) is not None:
-            effects = Disagreement.design_effects(differing, self._curves[0].table, self._level)
-            effects = np.where(np.isnan(gain), np.nan, effects)
-            self._simulate(simulations, sums[simulations], effects, Intervals(below, above))
-        interval = Intervals(gain + below, gain + above)
+        is_tie = np.isclose(new_achieved, old_achieved, rtol=ROUNDING, atol=0)
+        gain = np.where(is_tie, 0.0, new_achieved - old_achieved)
+        gain[is_unknown] = np.nan
+        both_tp = Disagreement.caught_by_both(disagreement_sums, old.points.tp, new.points.tp)
+        both_tp[is_unknown] = np.nan
+
+        margins = no_margins(len(gain))
+        if statistics.gain_simulations is not None:
+            table = self._curves[INCUMBENT].table
+            design_effects = Disagreement.design_effects(disagreement_sums, table, self._level)
+            design_effects = np.where(np.isnan(gain), np.nan, design_effects)
+            self._fill_by_simulation(margins, statistics.gain_simulations, sums, design_effects)
+        interval = Intervals(low=gain + margins.low, high=gain + margins.high)
         return Gains(
-            gain=EstimatedDifferences(gain, interval, ~np.isnan(interval.low)),
-            newly_caught=new.points.tp - both,
-            newly_missed=old.points.tp - both,
+            gain=EstimatedDifferences.from_interval(gain, interval),
+            newly_caught=new.points.tp - both_tp,
+            newly_missed=old.points.tp - both_tp,
         )
 
-    def _simulate(
-        self, simulations: Simulations, sums: Sums, design_effects: Floats, margins: Intervals
+    def _fill_by_simulation(
+        self,
+        margins: Intervals,
+        simulations: Simulations,
+        sums: Mapping[PairedStatistic, Sums],
+        design_effects: Floats,
     ) -> None:
-        """Fill in the margins of the curves that have a simulation, and a design effect."""
-        day_effects = self._curves[0].table.day_effects(self._level)
-        for curve, of_curve in sums.items():
-            if not np.isnan(effect := design_effects.item(curve)):
-                limits = simulations.by_curve[curve].margins(
-                    of_curve, self._level, effect, day_effects.item(curve)
-                )
-                margins.low[curve], margins.high[curve] = limits
+        """Write the margins of the simulated curves, except where the design effect is NaN."""
+        sums_of_curve = sums[simulations]
+        day_effects = self._curves[INCUMBENT].table.day_effects(self._level)
+        for curve, simulation in simulations.by_curve.items():
+            design_effect = design_effects.item(curve)
+            if curve not in sums_of_curve or np.isnan(design_effect):
+                continue
+            margins.low[curve], margins.high[curve] = simulation.margins(
+                sums_of_curve[curve], self._level, design_effect, day_effects.item(curve)
+            )
 
 
-def _pair(old: Choices, new: Choices, curve: int) -> Pair:
-    return old.curves.curve(curve), new.curves.curve(curve)
+def _achievement_is_unknown(choices: Choices, goal: Goal) -> Bools:
+    """Say on which curves it is unknown what a model achieves for a goal.
 
-
-def _no_margins(count: int) -> Intervals:
-    return Intervals(np.full(count, np.nan), np.full(count, np.nan))
+    A model that no threshold serves is taken to flag nothing, if that is known to be its best
+    course. It is not with a minimum recall, or where some scores have no labels.
+    """
+    lacks_point: Bools = ~choices.chosen.has_point
+    if goal.min_recall:
+        return lacks_point
+    return lacks_point & choices.table.is_unknown

@@ -1,16 +1,25 @@
-"""Several rankers on the same queries. The difference in mean AP is paired by query."""
+"""`compare` for several rankers on the same queries.
+
+The difference in mean AP is paired by query. Each query's AP is known after one pass over the log,
+so no second pass is needed.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.classes import MultilabelPR
 from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.keyed_curves import KeyedCurves
-from streampr.analysis.differences import Comparisons, Leads, level_of_each
+from streampr.analysis.differences import (
+    INCUMBENT,
+    ComparedLog,
+    Comparisons,
+    Leads,
+    level_for_each_challenger,
+)
 from streampr.analysis.measurement import Measurements
 from streampr.analysis.models import Models
 from streampr.analysis.queries import QueryMean, require_unweighted
@@ -23,45 +32,58 @@ from streampr.engine.shapes import with_groups
 
 def compare_rankings(
     scan: Scan, models: Models, template: Buffered, confidence: float
-) -> tuple[Accumulator, list[Comparisons]]:
-    """Return the rows of all rankers, and the comparisons of all queries and of any groups."""
-    query = scan.query
-    count = len(models.names)
-    columns, _ = scan.peek(models.columns(query))
-    empty, reader, _ = with_groups(query, MultilabelPR(count, template), columns)
-    pr, _ = accumulate(scan, reader, empty, Budget(limit=query.bytes))
+) -> ComparedLog:
+    """Read the log, and compare the rankers on all queries and on the queries of each group."""
+    model_count = len(models.names)
+    columns, _ = scan.peek(models.columns(scan.query))
+    # Each model is counted as if it were one class of a multilabel log.
+    shape = with_groups(scan.query, MultilabelPR(model_count, template), columns)
+    pr, _ = accumulate(scan, shape.reader, shape.empty, Budget(limit=scan.query.bytes))
     assert isinstance(pr, GroupedPR)
     require_unweighted(pr)
+    queries_by_model = [pr._keyed_curves(model) for model in range(model_count)]
 
-    queries = [pr._keyed_curves(model) for model in range(count)]
-    pooled = [
-        replace(KeyedCurves.of_all_rows(leaf, leaf.curve()), skipped=np.array([pr.skipped]))
-        for leaf in pr.total()._leaves()
+    pooled_by_model = []
+    for model_rows in pr.total()._leaves():
+        pooled = KeyedCurves.of_all_rows(model_rows, model_rows.curve())
+        # The rows that a join has skipped are in no query, and so not in the queries' total.
+        pooled_by_model.append(replace(pooled, skipped=np.array([pr.skipped])))
+    means = [QueryMean.from_queries(pr, queries) for queries in queries_by_model]
+    all_rows = _compare_means(models.names, pooled_by_model, means, confidence)
+    if not pr._grouping.without_queries.names:
+        return ComparedLog(pr=pr, all_rows=all_rows, groups=None)
+
+    grouped_rows = pr._without_queries()
+    groups_by_model = [grouped_rows._keyed_curves(model) for model in range(model_count)]
+    group_means = [
+        QueryMean.from_queries(pr, queries, groups_by_model[INCUMBENT])
+        for queries in queries_by_model
     ]
-    means = [QueryMean.from_queries(pr, of_model) for of_model in queries]
-    comparisons = [_compared(models.names, pooled, means, confidence)]
-    if pr._grouping.without_queries.names:
-        by_group = pr._without_queries()
-        groups = [by_group._keyed_curves(model) for model in range(count)]
-        means = [QueryMean.from_queries(pr, of_model, groups[0]) for of_model in queries]
-        comparisons.append(_compared(models.names, groups, means, confidence))
-    return pr, comparisons
+    groups = _compare_means(models.names, groups_by_model, group_means, confidence)
+    return ComparedLog(pr=pr, all_rows=all_rows, groups=groups)
 
 
-def _compared(
+def _compare_means(
     names: Sequence[str],
     pooled: Sequence[KeyedCurves],
     means: Sequence[QueryMean],
     confidence: float,
 ) -> Comparisons:
-    models = [
+    """Return the comparisons, given each model's pooled curves and its means over the queries."""
+    measurements = [
         Measurements(curves, confidence, mean=mean)
         for curves, mean in zip(pooled, means, strict=True)
     ]
-    leads = []
-    for model, mean in enumerate(means[1:], 1):
-        low, high = means[0].interval_of_lead(mean, level_of_each(confidence, len(names)))
-        lead = mean.average_precision - means[0].average_precision
-        margins = Intervals(low - lead, high - lead)
-        leads.append(Leads.in_ap(model, models[0], models[model], margins))
-    return Comparisons(names, models, choices=[], leads=leads, measure=None)
+    level = level_for_each_challenger(confidence, len(names))
+    all_leads = []
+    for challenger in range(1, len(names)):
+        lead = means[challenger].average_precision - means[INCUMBENT].average_precision
+        interval = means[INCUMBENT].interval_of_lead(means[challenger], level)
+        leads = Leads.from_margins(
+            model=challenger,
+            incumbent=measurements[INCUMBENT],
+            challenger=measurements[challenger],
+            margins=Intervals(low=interval.low - lead, high=interval.high - lead),
+        )
+        all_leads.append(leads)
+    return Comparisons(names=names, models=measurements, choices=[], leads=all_leads, measure=None)
