@@ -1,4 +1,10 @@
-"""A sorted multiset of scores, kept as a few sorted runs so that adding to it is cheap."""
+"""One class's rows, kept as a few sorted runs so that adding to them is cheap.
+
+Each run is a `Tally`. An accumulator adds a run for each batch of rows, and runs are merged only
+now and then, as in a log-structured merge tree. A question searches each run and adds the answers.
+
+Stored pickles name `Runs` by this module, and hold its field by name.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
@@ -11,77 +17,105 @@ from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Floats
 
 _FAN = 8
+"""How steeply the sizes of runs fall: see `plus` and `settled`.
+
+With a larger value, `plus` would merge less often and leave more runs to search.
+"""
 _WORTH_A_THREAD = 1 << 16
+"""With fewer thresholds, a search of one run is too short to hand to another thread."""
 LONG = 1 << 22
-"""A run of so many entries costs less to search than to sort again."""
+"""A run of so many entries costs less to search than to sort again, so `plus` makes none longer."""
 LONGEST = 1 << 25
-"""A merge holds its rows twice, and this bounds that."""
+"""A merge holds its rows twice. Callers of `settled` bound that memory with so many entries."""
 
 
 @dataclass(frozen=True)
 class Runs:
-    """An immutable multiset: adding to it shares the runs that it already has."""
+    """An immutable multiset of scores. Adding to it shares the runs that it already has."""
 
     tallies: tuple[Tally, ...] = ()
+    """The runs, in any order. None of them is empty."""
 
     @staticmethod
     def of(tally: Tally) -> "Runs":
-        return Runs((tally,) if len(tally) else ())
+        """Return the rows of one tally, which may be empty."""
+        return Runs((tally,)) if len(tally) else Runs()
 
     def plus(self, other: "Runs") -> "Runs":
-        """Return both multisets as one. Runs merge lazily, so a row is re-sorted only rarely."""
-        return Runs(self.tallies + other.tallies)._merged(_FAN, LONG)
+        """Return the rows of both.
+
+        A run is merged only once the shorter runs have `_FAN` times its entries, so that a row is
+        sorted again only rarely.
+        """
+        return Runs(self.tallies + other.tallies)._merged_once(_FAN, LONG)
 
     def settled(self, longest: int) -> "Runs":
-        """Return the rows in so few runs to search that their sizes fall steeply."""
-        runs = self
-        while (fewer := runs._merged(1 / _FAN, longest)) is not runs:
-            runs = fewer
-        return runs
+        """Return the same rows in fewer runs, which are quicker to search.
 
-    def _merged(self, ratio: float, longest: int) -> "Runs":
-        """Merge all from the first run that those below it outnumber `ratio` times, if they fit."""
+        Each run then has over `_FAN` times the entries of all shorter runs together, except where
+        a merge would have made a run of over `longest` entries.
+        """
+        runs = self
+        while True:
+            fewer = runs._merged_once(1 / _FAN, longest)
+            if fewer is runs:
+                return runs
+            runs = fewer
+
+    def _merged_once(self, ratio: float, longest: int) -> "Runs":
+        """Merge the longest run that is due with all shorter runs. Return `self` if none is due.
+
+        A run is due if the shorter runs together have at least `ratio` times its entries, and the
+        merged run would have at most `longest` entries.
+        """
         tallies = sorted(self.tallies, key=len, reverse=True)
-        below = sum(map(len, tallies))
+        shorter_entries = sum(map(len, tallies))
         for index, tally in enumerate(tallies):
-            below -= len(tally)
-            if ratio * len(tally) <= below <= longest - len(tally):
-                return Runs((*tallies[:index], Tally.merged(tallies[index:]).compacted()))
+            entries = len(tally)
+            shorter_entries -= entries
+            if shorter_entries >= ratio * entries and entries + shorter_entries <= longest:
+                merged = Tally.merged(tallies[index:]).compacted()
+                return Runs((*tallies[:index], merged))
         return self
 
     def whole(self) -> Tally:
-        """Return one tally of all the rows."""
+        """Return one tally of all the rows. Several runs are merged anew at each call."""
         return Tally.merged(self.tallies)
 
     def scaled(self, factor: float) -> "Runs":
+        """Return the rows with every weight multiplied by `factor`."""
         return Runs(tuple(tally.scaled(factor) for tally in self.tallies))
 
     @cached_property
     def squared(self) -> "Runs":
         """The same rows, each with the square of its weight as its mass."""
-        return Runs(
-            tuple(Tally(t.scores, t.squared()) if t.is_weighted else t for t in self.tallies)
-        )
+        tallies = [
+            Tally(tally.scores, tally.squared()) if tally.is_weighted else tally
+            for tally in self.tallies
+        ]
+        return Runs(tuple(tallies))
 
     @property
     def typical_weight(self) -> float:
-        """The weight of equal rows that would have the same mass and variance; 0 if empty."""
+        """Σw² / Σw: the weight of equal rows with the same mass and variance. 0 without rows."""
         with np.errstate(over="ignore"):
             return self.squared.total / (self.total or 1.0)
 
     @property
     def total(self) -> float:
+        """The mass of all rows."""
         return sum((tally.total for tally in self.tallies), 0.0)
 
     def mass_above(self, thresholds: Array, *, inclusive: bool) -> Floats:
-        """Return the mass above, or also at, each ascending threshold."""
+        """Return the mass above each ascending threshold, or at and above it if `inclusive`."""
         if not self.tallies:
             return np.zeros(len(thresholds))
         if len(self.tallies) == 1:
             return self.tallies[0].mass_above(thresholds, inclusive=inclusive)
-        work = partial(Tally.mass_above, thresholds=thresholds, inclusive=inclusive)
-        most = len(self.tallies) if len(thresholds) >= _WORTH_A_THREAD else 1
-        mass: Floats = reduce(iadd, threads.ahead(work, self.tallies, most))
+        search_run = partial(Tally.mass_above, thresholds=thresholds, inclusive=inclusive)
+        most_threads = len(self.tallies) if len(thresholds) >= _WORTH_A_THREAD else 1
+        masses_by_run = threads.ahead(search_run, self.tallies, most_threads)
+        mass: Floats = reduce(iadd, masses_by_run)  # Added in place, into the first run's array.
         return mass
 
     def split(self, thresholds: Array) -> tuple[Floats, Floats]:

@@ -1,5 +1,11 @@
-"""Sorting and searching, the two steps that exact results spend their time in."""
+"""Sorting and searching, the two steps that exact results spend their time in.
 
+These functions stand between the rest of the package and the kernels. They allocate the output,
+bring the arrays into the form that a kernel takes, and use NumPy where it is as fast. `loops` is
+the compiled kernels if there are any, and `plain` is their specification in NumPy.
+"""
+
+import math
 import time
 from collections.abc import Sequence
 from functools import cache
@@ -11,25 +17,49 @@ from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.kernels import loops, plain
 
 SearchSide = Literal["left", "right"]
+"""As in `np.searchsorted`: whether a key goes before the scores that equal it, or after them."""
 
 _FEW = 1 << 10
-"""Up to so many, NumPy is as fast as a kernel."""
+"""Up to so many values, NumPy is as fast as a kernel."""
+_TIMED_SCORES = 1 << 14
+"""The size of the trial sorts. A larger trial would be steadier, but delay the first real sort."""
+_TIMED_ROUNDS = 2
+"""Each sort is timed so often and its best time counts, so that one slow run does not decide."""
 
 
 def by_class(columns: Sequence[Array], masks: Sequence[Bools]) -> tuple[Array, Array]:
-    """Return new arrays of the values where the masks are true, and of the others."""
+    """Return new arrays of the positives' values and of the negatives' values, in their order.
+
+    Each batch has an array in `columns`, and in `masks` an array that is true for its positives.
+    """
     dtype = np.result_type(*{column.dtype for column in columns})
-    ends = np.cumsum([(0, 0), *((n := np.count_nonzero(m), len(m) - n) for m in masks)], axis=0)
-    ones, zeros = (np.empty(size, dtype) for size in ends[-1])
-    for values, mask, (a, b), (c, d) in zip(columns, masks, ends, ends[1:], strict=False):
-        loops.split(flat(mask, mask.dtype), flat(values, dtype), ones[a:c], zeros[b:d])
-    return ones, zeros
+    positive_counts = [np.count_nonzero(mask) for mask in masks]
+    positive_total = sum(positive_counts)
+    positives = np.empty(positive_total, dtype)
+    negatives = np.empty(sum(map(len, masks)) - positive_total, dtype)
+
+    positive_start = 0
+    negative_start = 0
+    for values, mask, positive_count in zip(columns, masks, positive_counts, strict=True):
+        positive_end = positive_start + int(positive_count)
+        negative_end = negative_start + len(mask) - int(positive_count)
+        loops.split(
+            flat(mask, mask.dtype),
+            flat(values, dtype),
+            positives[positive_start:positive_end],
+            negatives[negative_start:negative_end],
+        )
+        positive_start = positive_end
+        negative_start = negative_end
+    return positives, negatives
 
 
 def sort(scores: Array, weights: Floats | None = None) -> None:
-    """Sort in place, as `plain.sort` does."""
+    """Sort in place, with -0.0 made 0.0. Weights follow their scores, in any order within a tie."""
     if weights is not None:
-        (loops if len(scores) > _FEW // 4 else plain).sort(scores, weights)
+        # With weights NumPy needs an `argsort` and two gathers, so the kernel pays sooner.
+        kernels = loops if len(scores) > _FEW // 4 else plain
+        kernels.sort(scores, weights)
     elif len(scores) <= _FEW or _numpy_is_faster(scores.dtype):
         plain.sort(scores)
     else:
@@ -38,79 +68,117 @@ def sort(scores: Array, weights: Floats | None = None) -> None:
 
 @cache
 def _numpy_is_faster(dtype: np.dtype) -> bool:
-    """Time both sorts once. NumPy's is the faster on some CPUs, and six times slower on others."""
-    sample, times = np.sin(np.arange(1 << 14), dtype=dtype), []
-    for module in (plain, loops) * 2:
-        scores, start = sample.copy(), time.perf_counter()
-        module.sort(scores)
-        times.append(time.perf_counter() - start)
-    return min(times[::2]) <= min(times[1::2])
+    """Say whether NumPy sorts this type faster than the kernel, by a trial on first use.
+
+    NumPy's sort is the faster on some CPUs, and six times slower on others.
+    """
+    sample = np.sin(np.arange(_TIMED_SCORES), dtype=dtype)  # Out of order, without a generator.
+    best_seconds = {plain: math.inf, loops: math.inf}
+    for _ in range(_TIMED_ROUNDS):
+        for kernels in (plain, loops):
+            scores = sample.copy()
+            start = time.perf_counter()
+            kernels.sort(scores)
+            best_seconds[kernels] = min(best_seconds[kernels], time.perf_counter() - start)
+    return best_seconds[plain] <= best_seconds[loops]
 
 
-def merged(arrays: Sequence[Array]) -> Array:
-    """Return ascending arrays as one. It is new, if there are several."""
+def merge_ascending(arrays: Sequence[Array]) -> Array:
+    """Merge one or more ascending arrays, two at a time. A single array is not copied."""
     if len(arrays) == 1:
         return arrays[0]
-    first, second = merged(arrays[: len(arrays) // 2]), merged(arrays[len(arrays) // 2 :])
-    out = np.empty(len(first) + len(second), np.result_type(first, second))
-    loops.merge(flat(first, out.dtype), flat(second, out.dtype), out)
-    return out
+    middle = len(arrays) // 2
+    first = merge_ascending(arrays[:middle])
+    second = merge_ascending(arrays[middle:])
+    merged = np.empty(len(first) + len(second), np.result_type(first, second))
+    loops.merge(flat(first, merged.dtype), flat(second, merged.dtype), merged)
+    return merged
 
 
 def scatter_by_code(values: Array, codes: Array, starts: Indices) -> Array:
-    """Return values in stable order of their uint32 codes, given where each code's will start."""
-    out = np.empty(len(values), values.dtype)
-    loops.deal(codes, starts.copy(), flat(values, values.dtype), out)
-    return out
+    """Return the values in the stable order of their uint32 codes, as a counting sort does.
+
+    `starts` has, for each code, the place in the result of the first value with that code.
+    """
+    scattered = np.empty(len(values), values.dtype)
+    next_free_places = starts.copy()  # The kernel moves these on.
+    loops.deal(codes, next_free_places, flat(values, values.dtype), scattered)
+    return scattered
 
 
 def sums_from_top(mass: Floats, entries: Indices) -> Floats:
     """Return the sum of `mass[entry:]` for each of some ascending entries."""
-    out = np.empty(len(entries))
-    loops.sum_from_top(flat(mass, out.dtype), entries, out)
-    return out
+    sums = np.empty(len(entries))
+    loops.sum_from_top(flat(mass, sums.dtype), entries, sums)
+    return sums
 
 
 def search(scores: Array, keys: Array, side: SearchSide) -> Indices:
-    """Return `searchsorted` for ascending `keys`, compared in float64 without widening `scores`."""
+    """Return `scores.searchsorted(keys, side)`, for keys that ascend too.
+
+    With float64 keys among float32 scores, the result is that of comparing them in float64, but
+    the scores are not copied.
+    """
     if scores.dtype.itemsize < keys.dtype.itemsize:
         keys = as_float32(keys, side)
     if len(keys) <= _FEW:
         return scores.searchsorted(keys, side)
-    dtype, found = np.result_type(scores, keys), np.empty(len(keys), np.intp)
-    loops.rank(flat(scores, dtype), flat(keys, dtype), side == "right", found)
-    return found
+    dtype = np.result_type(scores, keys)
+    places = np.empty(len(keys), np.intp)
+    loops.rank(flat(scores, dtype), flat(keys, dtype), side == "right", places)
+    return places
 
 
 def counted_in_bins(
     low: Floats, high: Floats, positive: Bools, scores: Array, counts: Floats
 ) -> Indices:
-    """Add rows to `counts`, as `plain.count_in_bins` does, and return those that are in no bin."""
+    """Add rows to `counts` in place, and return the places of the rows that are in no bin.
+
+    Bin i holds the scores from `low[i]` to `high[i]`, both included, and the bins ascend. `counts`
+    has the axes (class, bin), with the positives first.
+    """
     if scores.dtype.itemsize < low.dtype.itemsize:
-        low, high = as_float32(low, "left"), as_float32(high, "right")
-    rest, columns = np.empty(len(scores), np.intp), (low, high, positive, scores)
-    low, high, positive, scores = (flat(column, column.dtype) for column in columns)
-    return rest[: loops.count_in_bins(low, high, positive, scores, counts, rest)]
+        low = as_float32(low, "left")
+        high = as_float32(high, "right")
+    outside = np.empty(len(scores), np.intp)
+    outside_count = loops.count_in_bins(
+        flat(low, low.dtype),
+        flat(high, high.dtype),
+        flat(positive, positive.dtype),
+        flat(scores, scores.dtype),
+        counts,
+        outside,
+    )
+    return outside[:outside_count]
 
 
 def flat(values: Array, dtype: np.dtype) -> Array:
-    """Return an array as a kernel takes it: contiguous and aligned."""
+    """Return an array as a kernel takes it: of this type, contiguous and aligned."""
     if values.dtype == dtype and values.flags.c_contiguous and values.flags.aligned:
         return values
     return values.astype(dtype, order="C")
 
 
 def as_float32(keys: Array, side: SearchSide) -> Array:
-    """Round each key in the direction that keeps its place among float32 values."""
+    """Round each key to float32, so that a search from `side` gives it the same place as before.
+
+    A search from the left counts the scores under a key, so the key is rounded up. A search from
+    the right counts the scores up to and at a key, so the key is rounded down.
+    """
     with np.errstate(over="ignore", under="ignore"):
         rounded = keys.astype(np.float32)
-        wrong, way = (rounded < keys, np.inf) if side == "left" else (rounded > keys, -np.inf)
-        rounded[wrong] = np.nextafter(rounded[wrong], np.float32(way))
+        if side == "left":
+            went_wrong_way = rounded < keys
+            direction = np.float32(np.inf)
+        else:
+            went_wrong_way = rounded > keys
+            direction = np.float32(-np.inf)
+        rounded[went_wrong_way] = np.nextafter(rounded[went_wrong_way], direction)
     return rounded
 
 
 def changes(values: Array) -> Bools:
-    """Return where a value differs from the one before it; the first always does."""
-    changed = np.ones(len(values), bool)
-    np.not_equal(values[1:], values[:-1], out=changed[1:])
-    return changed
+    """Say which values differ from the value before. The first value always does."""
+    differs = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=differs[1:])
+    return differs

@@ -28,7 +28,7 @@ from streampr.curves.intervals import (
 )
 from streampr.curves.point import Points, share_of
 from streampr.curves.segments import Segments
-from streampr.curves.steps import Steps, are_worth_blocks, average_precision
+from streampr.curves.steps import Steps, are_worth_blocks, average_precision_in_blocks
 from streampr.curves.tallies import RunsTable, distinct_scores
 from streampr.curves.units import CommonUnits, UnitTable
 from streampr.curves.unlabelled import UnlabelledTable
@@ -198,7 +198,7 @@ class CurveTable:
 
     @cached_property
     def steps(self) -> Steps:
-        steps = Steps.of(self.positive_rows, self.negative_rows)
+        steps = Steps.from_rows(self.positive_rows, self.negative_rows)
         if self._any_missed:  # As if they lay below endless negatives, where precision is 0.
             is_missed = steps.segments.repeat(self.has_missed) & (steps.positives.scores == -np.inf)
             steps.fp[is_missed] = np.inf
@@ -211,7 +211,7 @@ class CurveTable:
             curves = range(len(self))
             positives = map(self.positive_rows.runs_of, curves)
             negatives = map(self.negative_rows.runs_of, curves)
-            return np.array(list(map(average_precision, positives, negatives)))
+            return np.array(list(map(average_precision_in_blocks, positives, negatives)))
         return self.steps.mean(self.steps.precision())
 
     @cached_property

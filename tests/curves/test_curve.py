@@ -95,7 +95,7 @@ def test_a_small_count_is_not_lost_beside_a_huge_one():
 @pytest.mark.parametrize("decimals", [1, 3, 9])
 def test_ap_in_blocks_has_the_same_bits_as_from_all_the_steps(monkeypatch, decimals):
     monkeypatch.setattr("streampr.curves.steps.BLOCK", 64)
-    monkeypatch.setattr("streampr.curves.steps._MANY", 500)
+    monkeypatch.setattr("streampr.curves.steps._MANY_POSITIVES", 500)
     rng = np.random.default_rng(decimals)
     labels = rng.random(6000) < 0.5
     scores = (rng.normal(size=6000) + labels).round(decimals)
