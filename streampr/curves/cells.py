@@ -1,8 +1,12 @@
-"""AP from counts in fixed cells of scores, for many curves at once.
+"""AP from counts in fixed cells of scores, for many sets of counts at once.
 
-Cells run from the top down, along the last axis. The order of the rows in a range of scores is not
-known, so a row there ranks below half of its cell. `Influence` in `intervals.py` is for the exact
-steps of a curve, where a row ranks below all its ties.
+A diagnosis counts each slice of a log in these cells, and a monitor counts each period. Some scores
+are chosen as *edges*. Each edge is a cell by itself, so that a tie there stays a tie, and so is
+each *range* of scores between, above or below the edges. Cells run from the top down, along the
+last axis. So the even cells are ranges, and the odd cells are edges.
+
+The order of the rows in a range is not known, so a row there ranks below half of its cell. On the
+exact steps of a curve a row ranks below all its ties, and `intervals.Influence` is for those.
 """
 
 from typing import NamedTuple
@@ -10,65 +14,77 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.curves.runs import Runs
-from streampr.inputs.arrays import TINY, Array, Bools, Floats
-
-"""Where nothing is flagged, dividing by this gives a precision of 0."""
+from streampr.inputs.arrays import TINY, Array, Floats
 
 
 class Cells(NamedTuple):
-    """Every other cell is one score, so ties stay ties."""
+    """The 2n + 1 cells that n edges make.
+
+    >>> Cells(np.array([0.2, 0.6])).of(np.array([0.9, 0.6, 0.4, 0.2, 0.1])).tolist()
+    [0, 1, 2, 3, 4]
+    """
 
     edges: Floats
-    """Those single scores, ascending."""
+    """Distinct scores, ascending."""
 
     @property
     def lows(self) -> Floats:
+        """The lower end of each cell. A range has the edge under it, which it does not include."""
         return np.append(self.edges[::-1].repeat(2), -np.inf)
 
     def of(self, scores: Array) -> Array:
         """Return the cell of each score."""
-        below = self.edges.searchsorted(scores, "left")
-        is_edge = np.append(self.edges, np.nan)[below] == scores
-        cells: Array = 2 * (len(self.edges) - below) - is_edge
+        edges_below = self.edges.searchsorted(scores, "left")
+        padded_edges = np.append(self.edges, np.nan)  # For the scores above all edges.
+        is_on_edge = padded_edges[edges_below] == scores
+        # This is the range under the lowest edge that is at or above the score.
+        cells: Array = 2 * (len(self.edges) - edges_below)
+        cells -= is_on_edge  # That edge's cell comes just before the range.
         return cells
 
     def counted(self, runs: Runs) -> Floats:
-        """Return the mass in each cell."""
+        """Return the mass of some rows in each cell."""
         counts = np.zeros(len(self.lows))
         for tally in runs.tallies:
             counts += np.bincount(self.of(tally.scores), tally.masses(), len(counts))
         return counts
 
     def parts(self, positives: Floats, negatives: Floats) -> tuple[Floats, Floats]:
-        """Return AP, and the part in it of a positive and of a negative in each cell.
+        """Return AP, and what a positive and a negative in each cell contribute to it.
 
-        To first order, and at a fixed prevalence, AP changes by as much as the mean part of the
-        positives does, plus as much as that of the negatives.
+        Both arguments have the axes (..., cell). AP has the axes (...), and the contributions have
+        (class, ..., cell), with the positives first.
+
+        The contributions are AP's derivatives by the mass in each cell, scaled by the class's mass
+        and, for positives, up to a constant. So to first order, and at a fixed prevalence, AP
+        changes by as much as the positives' mean contribution does, plus the negatives'.
         """
-        total = positives.sum(axis=-1, keepdims=True)
-        tp = _ranks(positives)
-        flagged = np.maximum(tp + _ranks(negatives), TINY)
+        total_positives = positives.sum(axis=-1, keepdims=True)
+        tp = _mass_through_typical_row(positives)
+        # Where nothing is flagged, dividing by `TINY` gives a precision of 0.
+        flagged = np.maximum(tp + _mass_through_typical_row(negatives), TINY)
         precision = tp / flagged
-        value = (positives * precision).sum(axis=-1) / total[..., 0]
+        average_precision = (positives * precision).sum(axis=-1) / total_positives[..., 0]
 
-        # A row also changes the precision of the positives that rank below it.
-        shares = positives / flagged
-        gains = _ranks_from_bottom(shares * (1 - precision))
-        losses = _ranks_from_bottom(shares * precision)
-        odds = negatives.sum(axis=-1, keepdims=True) / total
-        return value, np.stack([precision + gains, -odds * losses])
-
-
-def _is_range(counts: Floats) -> Bools:
-    is_range: Bools = np.arange(counts.shape[-1]) % 2 == 0
-    return is_range
+        # A row also changes the precision of each positive that ranks below it: a positive by
+        # (1 - precision) / flagged, and a negative by -precision / flagged.
+        positives_per_flagged = positives / flagged
+        gains_below = _sum_from_bottom(positives_per_flagged * (1 - precision))
+        losses_below = _sum_from_bottom(positives_per_flagged * precision)
+        negatives_per_positive = negatives.sum(axis=-1, keepdims=True) / total_positives
+        of_positive = precision + gains_below
+        of_negative = -negatives_per_positive * losses_below
+        return average_precision, np.stack([of_positive, of_negative])
 
 
-def _ranks(counts: Floats) -> Floats:
-    """Return what is flagged with a typical row of each cell: all of a tie, and half of a range."""
-    ranks: Floats = counts.cumsum(axis=-1) - _is_range(counts) * counts / 2
-    return ranks
+def _mass_through_typical_row(mass: Floats) -> Floats:
+    """Return the mass of all earlier cells, plus all of an edge's cell or half of a range's."""
+    is_range = np.arange(mass.shape[-1]) % 2 == 0
+    sums: Floats = mass.cumsum(axis=-1) - is_range * mass / 2
+    return sums
 
 
-def _ranks_from_bottom(counts: Floats) -> Floats:
-    return _ranks(counts[..., ::-1])[..., ::-1]
+def _sum_from_bottom(values: Floats) -> Floats:
+    """Return the sum over all lower cells, plus all of an edge's value or half of a range's."""
+    # The number of cells is odd, so the ranges are the even cells from either end.
+    return _mass_through_typical_row(values[..., ::-1])[..., ::-1]

@@ -1,11 +1,16 @@
-"""Thresholds as they are compared with the stored scores."""
+"""Thresholds as they are compared with the stored scores.
+
+A threshold may be exclusive, may be meant for float32 scores, and comes in any order. Its *edge* is
+the lowest stored score that it flags, so that every comparison becomes `score >= edge`. Edges are
+kept in ascending order, as searches need, and answers go back into the order of the thresholds.
+"""
 
 import sys
 from typing import NamedTuple
 
 import numpy as np
 
-from streampr.curves.bounds import SpanTable
+from streampr.curves.bounds import NO_SPAN, SpanTable
 from streampr.curves.gathering import order_within
 from streampr.curves.segments import Segments
 from streampr.curves.tallies import RunsTable
@@ -14,15 +19,15 @@ from streampr.inputs.numbers import among_float32, nearest_float32
 
 
 class Edges(NamedTuple):
-    """For each of some curves' thresholds, the lowest stored score that it flags."""
+    """The edges of some thresholds. Each curve has a segment of them."""
 
     ascending: Floats
     """The edges, in order within each curve's segment."""
     segments: Segments
     order: Indices | None
-    """Which threshold each of those belongs to, unless they came in order."""
+    """The place of each ascending edge's threshold. None if the edges came in ascending order."""
     flags_nothing: Bools | None
-    """Which thresholds flag only scores above infinity, if any may. No edge can say that."""
+    """Which thresholds mean `score > inf`, which no edge can say. None if all are inclusive."""
 
     @staticmethod
     def of(
@@ -33,56 +38,73 @@ class Edges(NamedTuple):
         has_float32: Bools,
         has_missed: Bools,
     ) -> "Edges":
-        """Take thresholds that are already multiplied by their curves' sign."""
+        """Return the edges of some thresholds.
+
+        Args:
+            values: The thresholds, already multiplied by the curves' sign.
+            inclusive: For each threshold, whether it flags a score that equals it.
+            segments: Which thresholds each curve has.
+            has_float32: For each curve, whether any of its scores came as float32.
+            has_missed: For each curve, whether minus infinity stands for rows without a score.
+        """
         edges = values.copy()
         # These arrays are often of one value, for which counting is far quicker than `any`.
         if np.count_nonzero(has_float32):
-            _round_as_scores_were(edges, inclusive, segments.repeat(has_float32))
-        if np.count_nonzero(has_missed):  # Minus infinity is then no score, and is never flagged.
-            edges[segments.repeat(has_missed) & (edges == -np.inf)] = -sys.float_info.max
+            _match_float32_scores(edges, inclusive, segments.repeat(has_float32))
+        if np.count_nonzero(has_missed):
+            would_flag_missed = segments.repeat(has_missed) & (edges == -np.inf)
+            edges[would_flag_missed] = -sys.float_info.max
         flags_nothing = None
         if np.count_nonzero(inclusive) < len(inclusive):
             flags_nothing = ~inclusive & (edges == np.inf)
             with np.errstate(over="ignore"):
                 edges = np.where(inclusive, edges, np.nextafter(edges, np.inf))
-        if _ascend(edges, segments):
-            return Edges(edges, segments, None, flags_nothing)
+
+        if _ascend_within(edges, segments):
+            return Edges(edges, segments, order=None, flags_nothing=flags_nothing)
         order = order_within(edges, segments)
-        return Edges(edges[order], segments, order, flags_nothing)
+        return Edges(edges[order], segments, order=order, flags_nothing=flags_nothing)
 
     @property
     def values(self) -> Floats:
         """The edges in the order of the thresholds."""
-        return self.as_given(self.ascending)
+        return self.in_given_order(self.ascending)
 
     def split(self, rows: RunsTable) -> tuple[Floats, Floats]:
         """Return the mass that each threshold flags, and the mass that it leaves."""
-        above, below = map(self.as_given, rows.split(self.ascending, self.segments))
+        flagged, left = rows.split(self.ascending, self.segments)
+        flagged = self.in_given_order(flagged)
+        left = self.in_given_order(left)
         if self.flags_nothing is not None:
-            below = np.where(self.flags_nothing, self.segments.repeat(rows.totals), below)
-            above = np.where(self.flags_nothing, 0.0, above)
-        return above, below
+            flagged = np.where(self.flags_nothing, 0.0, flagged)
+            left = np.where(self.flags_nothing, self.segments.repeat(rows.totals), left)
+        return flagged, left
 
     def spans_cut(self, spans: SpanTable) -> Indices:
-        """Return the bin that each threshold lies inside, or -1."""
-        cut = self.as_given(spans.cut_by(self.ascending, self.segments))
+        """Return the span that each threshold lies inside, or `NO_SPAN`, which is negative."""
+        cut = self.in_given_order(spans.cut_by(self.ascending, self.segments))
         if self.flags_nothing is not None:
-            cut[self.flags_nothing] = -1
+            cut[self.flags_nothing] = NO_SPAN
         return cut
 
-    def as_given(self, column: Array) -> Array:
-        """Return a column of the ascending edges in the order of the thresholds."""
+    def in_given_order(self, column: Array) -> Array:
+        """Put a value for each ascending edge back into the order of the thresholds."""
         if self.order is None:
             return column
-        given = np.empty_like(column)
-        given[self.order] = column
-        return given
+        reordered = np.empty_like(column)
+        reordered[self.order] = column
+        return reordered
 
 
-def _round_as_scores_were(edges: Floats, inclusive: Bools, has_float32: Bools) -> None:
-    """Have a float32 score of 0.7 equal the threshold 0.7. Such thresholds are typed, and few."""
+def _match_float32_scores(edges: Floats, inclusive: Bools, has_float32: Bools) -> None:
+    """Move edges in place, so that a float32 score of 0.7 equals the threshold 0.7.
+
+    All three arrays have an item for each threshold. `among_float32` runs in Python, so it is
+    called once for each distinct threshold that is no float32 already. Those are typed, and few.
+    """
     if len(edges) == 1:
-        edges[0] = among_float32(edges.item(), inclusive.item()) if has_float32[0] else edges[0]
+        if has_float32[0]:
+            edges[0] = among_float32(edges.item(), inclusive.item())
         return
     may_move = has_float32 & (nearest_float32(edges) != edges)
     if not may_move.any():
@@ -90,12 +112,14 @@ def _round_as_scores_were(edges: Floats, inclusive: Bools, has_float32: Bools) -
     for is_inclusive in (True, False):
         places = np.flatnonzero(may_move & (inclusive == is_inclusive))
         thresholds = edges[places].tolist()
-        moved = {value: among_float32(value, is_inclusive) for value in set(thresholds)}
-        edges[places] = list(map(moved.__getitem__, thresholds))
+        edge_of_threshold = {value: among_float32(value, is_inclusive) for value in set(thresholds)}
+        edges[places] = list(map(edge_of_threshold.__getitem__, thresholds))
 
 
-def _ascend(edges: Floats, segments: Segments) -> bool:
-    if len(edges) <= 1:
+def _ascend_within(values: Floats, segments: Segments) -> bool:
+    """Say whether the values ascend within each segment, and so fall only where one starts."""
+    if len(values) <= 1:
         return True
-    falls = np.flatnonzero(edges[1:] < edges[:-1]) + 1
-    return bool((segments.edges[segments.edges.searchsorted(falls)] == falls).all())
+    falls = np.flatnonzero(values[1:] < values[:-1]) + 1
+    next_starts = segments.edges[segments.edges.searchsorted(falls)]
+    return bool((next_starts == falls).all())

@@ -1,4 +1,8 @@
-"""What one threshold does."""
+"""What a threshold does: its confusion matrix, and the ratios that follow from that.
+
+`OperatingPoint` is one such point, as users get it. `Points` has many as columns, as a `CurveTable`
+computes them. Stored pickles name `OperatingPoint` by this module.
+"""
 
 import math
 from dataclasses import dataclass
@@ -10,6 +14,7 @@ from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Bools, Floats, Indices
 
 ONE_POINT = Segments.single(1)
+"""The segments of a single point on a single curve. They are made once, for `Curve.at`."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class OperatingPoint:
     @property
     def false_positive_rate(self) -> float:
         """The share of the negatives that are flagged, or NaN if there are none."""
-        return _ratio(self.fp, self.tn)
+        return _hit_rate(self.fp, self.tn)
 
 
 def operating_point(
@@ -53,21 +58,43 @@ def operating_point(
     exact: bool = True,
     amounts: tuple[float, float] | None = None,
 ) -> OperatingPoint:
-    """Return the point at which each class is split into (flagged, unflagged) mass."""
-    (tp, fn), (fp, tn) = positives, negatives
-    precision, recall, f1 = _ratio(tp, fp), _ratio(tp, fn), _ratio(tp, (fp + fn) / 2)
-    money = () if amounts is None else (*amounts, _ratio(*amounts))
+    """Return a point with its ratios, given how its threshold splits the rows.
+
+    `positives`, `negatives` and any `amounts` of the positives are each (flagged, not flagged).
+    """
+    tp, fn = positives
+    fp, tn = negatives
+    amount_caught = amount_missed = amount_recall = None
+    if amounts is not None:
+        amount_caught, amount_missed = amounts
+        amount_recall = _hit_rate(amount_caught, amount_missed)
     return OperatingPoint(
-        threshold, bool(inclusive), tp, fp, fn, tn, precision, recall, f1, exact, *money
+        threshold=threshold,
+        inclusive=bool(inclusive),
+        tp=tp,
+        fp=fp,
+        fn=fn,
+        tn=tn,
+        precision=_hit_rate(tp, fp),
+        recall=_hit_rate(tp, fn),
+        f1=_hit_rate(tp, (fp + fn) / 2),
+        exact=exact,
+        amount_caught=amount_caught,
+        amount_missed=amount_missed,
+        amount_recall=amount_recall,
     )
 
 
-def _ratio(hits: float, misses: float) -> float:
+def _hit_rate(hits: float, misses: float) -> float:
+    """Return hits / (hits + misses), or NaN if both are zero."""
     return hits / (hits + misses) if hits or misses else math.nan
 
 
 class Points(NamedTuple):
-    """Many an `OperatingPoint`, as columns. Each curve of a table has a segment of them."""
+    """The fields of many `OperatingPoint`s, as columns. Each curve has a segment of the points.
+
+    A ratio is NaN where its denominator is zero.
+    """
 
     segments: Segments
     threshold: Floats
@@ -84,7 +111,7 @@ class Points(NamedTuple):
 
     @staticmethod
     def of(point: OperatingPoint) -> "Points":
-        """Return the counts of one point of one curve."""
+        """Return one point of one curve as columns."""
         return Points(
             segments=ONE_POINT,
             threshold=np.array([point.threshold]),
@@ -101,6 +128,8 @@ class Points(NamedTuple):
 
     @property
     def are_all_exact(self) -> bool:
+        """Whether no threshold lies inside a bin."""
+        # For a few points, counting is far quicker than `all`.
         return bool(np.count_nonzero(self.exact) == len(self.exact))
 
     @property
@@ -121,6 +150,7 @@ class Points(NamedTuple):
 
     @property
     def amount_recall(self) -> Floats | None:
+        """The share of the positives' amount that is flagged. None without amounts."""
         if self.amount_caught is None or self.amount_missed is None:
             return None
         return share_of(self.amount_caught, self.amount_caught + self.amount_missed)
@@ -132,11 +162,11 @@ class Points(NamedTuple):
 
     @property
     def missed(self) -> Floats:
-        """The same for the positives that are not flagged."""
+        """The amount of the positives that are not flagged, or without amounts `fn`."""
         return self.fn if self.amount_missed is None else self.amount_missed
 
     def take(self, places: Indices, segments: Segments) -> "Points":
-        """Return some of the points, which form these segments."""
+        """Return the points at some places. `segments` says which of them each curve then has."""
         columns = {
             name: column[places]
             for name, column in self._asdict().items()
@@ -145,6 +175,7 @@ class Points(NamedTuple):
         return self._replace(segments=segments, **columns)
 
     def at(self, index: int) -> OperatingPoint:
+        """Return one of the points, with Python's numbers."""
         amounts = None
         if self.amount_caught is not None and self.amount_missed is not None:
             amounts = self.amount_caught.item(index), self.amount_missed.item(index)
@@ -159,6 +190,6 @@ class Points(NamedTuple):
 
 
 def share_of(parts: Floats, wholes: Floats) -> Floats:
-    """Return ratios, with NaN where the whole is zero."""
+    """Return `parts / wholes`, with NaN and no warning where the whole is zero."""
     shares: Floats = np.divide(parts, wholes, out=np.full(parts.shape, np.nan), where=wholes != 0)
     return shares

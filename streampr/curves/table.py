@@ -13,7 +13,7 @@ import numpy as np
 from streampr.curves import areas
 from streampr.curves.bounds import ROUNDING_MARGIN, BinErrors, SpanTable, bin_errors
 from streampr.curves.choice import ROUNDING, Goal
-from streampr.curves.choosing import Candidates, Refusals, choose
+from streampr.curves.choosing import Candidates, Refusals, choose_thresholds
 from streampr.curves.days import DayTable
 from streampr.curves.edges import Edges
 from streampr.curves.intervals import (
@@ -404,7 +404,7 @@ class CurveTable:
             budgets = np.full(len(self), np.inf if goal.max_flagged is None else goal.max_flagged)
         if candidates is None:
             candidates = self.candidates(goal, budgets)
-        choice = choose(
+        choice = choose_thresholds(
             goal,
             candidates,
             positives=self.positives,
@@ -536,7 +536,7 @@ class CurveTable:
         edges = self.edges_of(points)
         precision, recall = self.units.of_ratios(edges.ascending, edges.segments, self.row_weights)
         widening = self.units.widening(z, points.segments.owners)
-        return edges.as_given(precision) * widening, edges.as_given(recall) * widening
+        return edges.in_given_order(precision) * widening, edges.in_given_order(recall) * widening
 
     @cached_property
     def _day_ratios(self) -> Floats:
