@@ -1,13 +1,14 @@
 """Coarse sums of each curve's rows by bucket, where a bucket holds whole units or whole days.
 
 Rows of one unit or one day hang together, but buckets are independent. `units.py` and `days.py`
-read from these sums how much wider that makes an interval.
+read from these sums how much wider that makes an interval. The sums are kept in coarse bins of
+scores, so they make a *coarse curve*, whose variance is taken between buckets and between rows.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -17,9 +18,13 @@ from streampr.curves.steps import Steps
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Floats, Indices
 
+_POSITIVE_CLASS = 0
+_LARGEST_EXPONENT = 200
+"""It keeps t and its square finite. A t that it limits is so large as to allow any value anyway."""
+
 
 def student(z: float, degrees_of_freedom: float) -> float:
-    """Return Student's t for a normal z, by Wallace's approximation, which errs on the wide side.
+    """Return `student_t` of one z, as a Python float.
 
     >>> round(student(1.96, 5), 2), round(student(1.96, 30), 2)
     (2.58, 2.04)
@@ -28,16 +33,30 @@ def student(z: float, degrees_of_freedom: float) -> float:
 
 
 def student_t(z: Floats | float, degrees_of_freedom: Array | float) -> Floats:
-    """Do as `student` does, for arrays."""
-    scaled = z * (8 * degrees_of_freedom + 3) / (8 * degrees_of_freedom + 1)
-    exponent = np.minimum(scaled**2 / degrees_of_freedom, 200)
+    """Return the quantile of Student's t that has the same tail as a normal z.
+
+    This is Wallace's approximation, which errs on the wide side. With n degrees of freedom,
+    t² = n (exp(u² / n) - 1), where u = z (8n + 3) / (8n + 1).
+    """
+    scaled_z = z * (8 * degrees_of_freedom + 3) / (8 * degrees_of_freedom + 1)
+    exponent = np.minimum(scaled_z**2 / degrees_of_freedom, _LARGEST_EXPONENT)
     t: Floats = np.sqrt(degrees_of_freedom * np.expm1(exponent))
     return t
 
 
+class ClassMasses(NamedTuple):
+    """The mass of each class, in two arrays of one shape."""
+
+    positives: Floats
+    negatives: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class BucketTable:
-    """The mass of each curve by bin of scores, class and bucket. Empty cells are left out."""
+    """The mass of each curve by bin of scores, class and bucket, as a sparse array.
+
+    One bin, class and bucket make a *cell*. Empty cells are left out.
+    """
 
     WIDTH: ClassVar[int]
     """The number of buckets, which is a power of two."""
@@ -49,16 +68,24 @@ class BucketTable:
     cells: Indices
     """Each is `(bin * 2 + class) * WIDTH + bucket`, where the positives are class 0.
 
-    A cell may come several times.
+    A bin's number is its place in `lows`. A cell may come several times, and its masses then add.
     """
     mass: Floats
+    """The mass of each of the `cells`."""
 
     @classmethod
     def empty(cls, curves: int) -> Self:
-        return cls(np.empty(0), Segments.equal(curves, 0), np.empty(0, np.intp), np.empty(0))
+        """Return a table of so many curves, none of which has sums."""
+        return cls(
+            lows=np.empty(0),
+            bins=Segments.equal(curves, 0),
+            cells=np.empty(0, np.intp),
+            mass=np.empty(0),
+        )
 
     @classmethod
     def concatenated(cls, tables: Sequence[Self]) -> Self:
+        """Return the curves of several tables, one table after another."""
         first_bins = Segments.of_sizes([len(table.lows) for table in tables]).starts
         cells = [
             table.cells + first_bin * 2 * cls.WIDTH
@@ -72,19 +99,25 @@ class BucketTable:
         )
 
     def of_curve(self, curve: int) -> Self | None:
-        """Return a table of one, or None if the curve has no such sums."""
+        """Return a table of only this curve, or None if the curve has no such sums."""
         bins, segments = self.bins.between(curve, curve + 1)
         if bins.start == bins.stop:
             return None
         if len(self.bins) == 1:
             return self
-        order, by_curve = self._by_curve
-        used = order[by_curve.slice_of(curve)]
-        cells = self.cells[used] - bins.start * 2 * self.WIDTH
-        return type(self)(self.lows[bins], segments, cells, self.mass[used])
+        order, cells_by_curve = self._order_by_curve
+        places = order[cells_by_curve.slice_of(curve)]
+        return type(self)(
+            lows=self.lows[bins],
+            bins=segments,
+            cells=self.cells[places] - bins.start * 2 * self.WIDTH,
+            mass=self.mass[places],
+        )
 
     def scaled(self, positives: float, negatives: float) -> Self:
-        return replace(self, mass=self.mass * np.array([positives, negatives])[self._classes])
+        """Return the table with each class's mass multiplied by a factor."""
+        factor_of_class = np.array([positives, negatives])
+        return replace(self, mass=self.mass * factor_of_class[self._class_of_cell])
 
     @property
     def buckets(self) -> Indices:
@@ -92,63 +125,78 @@ class BucketTable:
         raise NotImplementedError
 
     def widening(self, z: Floats | float, curves: Indices | slice = slice(None)) -> Floats:
-        """Return what a variance is multiplied by, for having been estimated from the buckets."""
+        """Return (t / z)², by which a variance is multiplied for being estimated from few buckets.
+
+        The result has an item for each of `curves`. It is 1 for a curve without sums.
+        """
         degrees_of_freedom = np.maximum(self.buckets[curves] - 1, 1)
         factors = np.square(student_t(z, degrees_of_freedom) / z)
         return np.where(self.bins.sizes[curves] > 0, factors, 1.0)
 
     @cached_property
+    def bins_and_columns(self) -> tuple[Indices, Indices]:
+        """The bin of each cell, and its *column* in that bin, which is `class * WIDTH + bucket`."""
+        bins = self.cells // (2 * self.WIDTH)
+        return bins, self.cells - bins * (2 * self.WIDTH)
+
+    @cached_property
     def _influence(self) -> Influence:
-        """That of a row in each bin on the AP of these coarse curves."""
-        positives, negatives = self._pooled
-        tp = self.bins.suffix_sums(positives)
-        fp = self.bins.suffix_sums(negatives)
-        totals = self.bins.sum(positives)
+        """The influence of a row in each bin on the AP of the coarse curves.
+
+        Here every bin is a step, even if it has no positives.
+        """
+        positives, negatives = self._mass_by_bin
+        steps = Steps(
+            positives=Tally(self.lows, mass=positives, squares=positives),
+            tp=self.bins.suffix_sums(positives),
+            fp=self.bins.suffix_sums(negatives),
+            segments=self.bins,
+            totals=self.bins.sum(positives),
+        )
         with np.errstate(all="ignore"):
-            return Influence.of(
-                Steps(Tally(self.lows, positives, positives), tp, fp, self.bins, totals)
-            )
+            return Influence.of(steps)
 
     def _variance_if_independent(self, weights: RowWeights) -> Floats:
         """Return the variance that the coarse curves' AP would have, with independent rows."""
-        positives, negatives = self._pooled
+        # The sums have no squared weights, so each row is taken to have its class's typical weight.
         return self._influence.variance(
-            positives * self.bins.repeat(weights.positive),
-            negatives * self.bins.repeat(weights.negative),
+            positive_squares=self._mass_by_bin.positives * self.bins.repeat(weights.positive),
+            negative_squares=self._mass_by_bin.negatives * self.bins.repeat(weights.negative),
         )
 
-    def _by_bucket(self, values: Floats) -> Floats:
-        """Return the sums of a value of each cell, in a row for each curve."""
+    def _sum_by_bucket(self, values: Floats) -> Floats:
+        """Sum a value for each cell into an array with the axes (curve, bucket)."""
         sums = weighted_counts(self._curve_and_bucket, values, len(self.bins) * self.WIDTH)
         return sums.reshape(-1, self.WIDTH)
 
     @cached_property
     def _positives_by_bucket(self) -> Floats:
-        return self._by_bucket(np.where(self._classes == 0, self.mass, 0.0))
+        """The positive mass, with the axes (curve, bucket)."""
+        is_positive = self._class_of_cell == _POSITIVE_CLASS
+        return self._sum_by_bucket(np.where(is_positive, self.mass, 0.0))
 
     @cached_property
-    def bins_and_columns(self) -> tuple[Indices, Indices]:
-        """The bin of each cell, and its place in that bin, which is `class * WIDTH + bucket`."""
-        bins = self.cells // (2 * self.WIDTH)
-        return bins, self.cells - bins * (2 * self.WIDTH)
+    def _mass_by_bin(self) -> ClassMasses:
+        """The mass in each bin, of all buckets together."""
+        bin_and_class = self.cells // self.WIDTH
+        mass = weighted_counts(bin_and_class, self.mass, 2 * len(self.lows))
+        return ClassMasses(positives=mass[0::2], negatives=mass[1::2])
 
     @property
-    def _classes(self) -> Indices:
-        return self.bins_and_columns[1] // self.WIDTH
+    def _class_of_cell(self) -> Indices:
+        _, columns = self.bins_and_columns
+        return columns // self.WIDTH
 
     @cached_property
     def _curve_and_bucket(self) -> Indices:
+        """For each cell, `curve * WIDTH + bucket`."""
         bins, columns = self.bins_and_columns
+        # The mask gives the bucket, as `% WIDTH` would, but more quickly.
         return self.bins.owners[bins] * self.WIDTH + (columns & (self.WIDTH - 1))
 
     @cached_property
-    def _by_curve(self) -> tuple[Indices, Segments]:
+    def _order_by_curve(self) -> tuple[Indices, Segments]:
+        """The places that sort the cells by their curve, and each curve's segment of them."""
         curves = self._curve_and_bucket // self.WIDTH
         sizes = np.bincount(curves, minlength=len(self.bins))
         return curves.argsort(kind="stable"), Segments.of_sizes(sizes)
-
-    @cached_property
-    def _pooled(self) -> tuple[Floats, Floats]:
-        """The positives and the negatives in each bin."""
-        mass = weighted_counts(self.cells // self.WIDTH, self.mass, 2 * len(self.lows))
-        return mass[0::2], mass[1::2]

@@ -1,4 +1,12 @@
-"""The precision-recall curve: what every accumulator gives and every metric is computed from."""
+"""The precision-recall curve: what every accumulator gives and every metric is computed from.
+
+`Curve` is the public face of a `CurveTable` with one curve. It checks the user's arguments, asks
+the table, and returns Python's numbers. The members that serve only the package are kept out of the
+API reference by a filter in mkdocs.yml.
+
+Stored pickles name `Curve` by this module, and give its fields by position. So a new field goes
+after the others, with a default.
+"""
 
 import math
 from collections.abc import Callable
@@ -30,8 +38,30 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 NOTABLE_OPTIMISM = 0.02
+"""Users are warned if the AP of down-sampled negatives may be too high by more than this.
+
+A lower value would warn more often, of errors that the interval allows for anyway.
+"""
 _NEARBY_RANKS = np.exp(np.sinh(np.linspace(-3.5, 3.5, 17)) / 6)
-"""From a sixteenth of a rank to sixteen times it, and closest together around 1."""
+"""Where `band_model` cuts its bands, as multiples of the rank of a threshold.
+
+They run from a sixteenth to sixteen, and are closest together around 1, where a threshold that is
+chosen again is most likely to fall. More bands would be finer, and slower to simulate.
+"""
+
+_CurveFields = tuple[
+    Runs,
+    Runs,
+    Spans,
+    float,
+    UnitSums | None,
+    Runs | None,
+    bool,
+    float | None,
+    bool,
+    DayTable | None,
+]
+"""The fields of a `Curve` in their order, up to `day_sums`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,23 +83,27 @@ class Curve:
     positive_runs: Runs
     negative_runs: Runs
     spans: Spans = NO_SPANS
+    """The bins that hold more than one score. An exact curve has none."""
     sign: float = 1.0
-    """The fields above hold each score times this."""
+    """-1 if lower scores are positive. All the fields hold each score times this."""
     unit_sums: UnitSums | None = None
+    """The coarse sums by bucket of units, if the rows have units."""
     amounts: Runs | None = None
     """The positives, with what they are worth as their mass."""
     has_float32: bool = False
+    """Whether any score came as float32, whose 0.7 has to equal the threshold 0.7."""
     negative_rate: float | None = None
     """The share of the negatives that was kept, if this curve has been corrected for that."""
     has_missed: bool = False
     """Whether the rows at minus infinity were never scored, so that no threshold flags them."""
     day_sums: DayTable | None = None
+    """The coarse sums by day, if intervals are to allow for the scatter between days."""
     unlabelled: UnlabelledRows | None = None
     """Only counts have these rows. `SamplingDesign` turns counts into the curve that users get."""
 
     @property
     def lower_is_positive(self) -> bool:
-        """Whether all is turned round: thresholds ascend, and flag `score <= threshold`."""
+        """Whether lower scores are positive, so thresholds ascend and flag `score <= threshold`."""
         return self.sign < 0
 
     @property
@@ -103,6 +137,7 @@ class Curve:
         scores, _ = distinct_scores([self.table.positive_rows, self.table.negative_rows])
         if self.has_missed:
             scores = scores[scores > -np.inf]
+        # Adding zero turns -0.0 into 0.0.
         return read_only(scores[::-1].astype(np.float64) * self.sign + 0.0)
 
     @cached_property
@@ -232,8 +267,10 @@ class Curve:
         >>> pr.curve().precision_at_k(2), pr.curve().recall_at_k(2)
         (0.75, 0.75)
         """
-        recall = self.recall_at_k(k)
-        return recall * self.positives / float(k) if self.positives else 0.0
+        recall = self.recall_at_k(k)  # This also checks k.
+        if not self.positives:
+            return 0.0
+        return recall * self.positives / float(k)
 
     def recall_at_k(self, k: float) -> float:
         """Return the share of all positives that are among the k highest scores, or NaN if none.
@@ -285,29 +322,39 @@ class Curve:
             prevalence: In place of that, the share of positives in the population.
         """
         if (negative_rate is None) == (prevalence is None):
-            raise InputError("Give either negative_rate or prevalence.")
-        if negative_rate is not None:
-            rate = as_number(negative_rate, "negative rate", 0, 1, "(]")
-            if self.negative_rate == rate:
-                return self
-            if self.negative_rate not in (None, 1):
-                cause = f"The curve is already corrected for a rate of {self.negative_rate:g}."
-                raise InputError(cause, "Rescale it to a `prevalence=`, or not at all.")
-            curve = self.corrected(rate)
-        elif self.positives and self.negatives:
-            odds = 1 / as_number(prevalence, "prevalence", 0, 1, "()") - 1
-            curve = self.scaled(negatives=odds * self.positives / self.negatives)
-        else:
-            raise InputError("A curve needs both classes to be rescaled to a prevalence.")
-        if (
-            curve.negatives > self.negatives
-            and (drop := curve.table.optimism.item()) > NOTABLE_OPTIMISM
-        ):
-            warn(
-                "Few negatives were sampled near the top, so the rescaled AP may be too high"
-                f", by {drop:.2g} or so. Go by its interval."
+            raise InputError(
+                "A curve is rescaled either by a rate of negatives or to a prevalence.",
+                "Give exactly one of `negative_rate=` and `prevalence=`.",
             )
+        if negative_rate is not None:
+            curve = self._rescaled_by_rate(negative_rate)
+        else:
+            curve = self._rescaled_to_prevalence(prevalence)
+        if curve.negatives > self.negatives:
+            optimism = curve.table.optimism.item()
+            if optimism > NOTABLE_OPTIMISM:
+                warn(
+                    "Few negatives were sampled near the top, so the rescaled AP may be too high"
+                    f", by {optimism:.2g} or so. Go by its interval."
+                )
         return curve
+
+    def _rescaled_by_rate(self, negative_rate: object) -> "Curve":
+        """Check a rate of negatives, and correct the curve for it unless that has been done."""
+        rate = as_number(negative_rate, "negative rate", 0, 1, "(]")
+        if self.negative_rate == rate:
+            return self
+        if self.negative_rate not in (None, 1):
+            cause = f"The curve is already corrected for a rate of {self.negative_rate:g}."
+            raise InputError(cause, "Rescale it to a `prevalence=`, or not at all.")
+        return self.corrected(rate)
+
+    def _rescaled_to_prevalence(self, prevalence: object) -> "Curve":
+        """Check a prevalence, and weigh the negatives so that the curve has it."""
+        if not (self.positives and self.negatives):
+            raise InputError("A curve needs both classes to be rescaled to a prevalence.")
+        negatives_per_positive = 1 / as_number(prevalence, "prevalence", 0, 1, "()") - 1
+        return self.scaled(negatives=negatives_per_positive * self.positives / self.negatives)
 
     @property
     def roc_auc(self) -> float:
@@ -356,14 +403,23 @@ class Curve:
         """
         import pyarrow
 
-        figures = {name: getattr(self, name) for name in ("precision", "recall", "tp", "fp")}
-        return pyarrow.table({"threshold": self.thresholds} | figures)
+        columns = {
+            "threshold": self.thresholds,
+            "precision": self.precision,
+            "recall": self.recall,
+            "tp": self.tp,
+            "fp": self.fp,
+        }
+        return pyarrow.table(columns)
 
     # The members from here on serve the rest of the package, and are not in the API reference.
 
     @staticmethod
     def of_table(table: CurveTable, index: int) -> "Curve":
-        """Return the counts of one curve of a table. It shares the table's arrays."""
+        """Return one curve of a table as a plain `Curve`, which shares the table's arrays.
+
+        It has no unlabelled rows and no label design. `views.curve_of` keeps the design.
+        """
         return Curve(
             positive_runs=table.positive_rows.runs_of(index),
             negative_runs=table.negative_rows.runs_of(index),
@@ -384,10 +440,12 @@ class Curve:
 
     @property
     def runs(self) -> tuple[Runs, Runs]:
+        """The rows of the positives, and those of the negatives."""
         return self.positive_runs, self.negative_runs
 
     @property
     def steps(self) -> Steps:
+        """The points at which recall rises."""
         return self.table.steps
 
     @property
@@ -397,6 +455,7 @@ class Curve:
 
     @property
     def is_down_sampled(self) -> bool:
+        """Whether each negative that was counted stands for others that were dropped."""
         return self.table.is_down_sampled
 
     @property
@@ -405,6 +464,7 @@ class Curve:
 
     @property
     def labelled_positives(self) -> float:
+        """How many positives of equal weight would say as much as those that have labels."""
         return self.table.labelled_positives.item()
 
     @property
@@ -413,31 +473,26 @@ class Curve:
         weights = self.table.row_weights
         return weights.positive.item(), weights.negative.item()
 
-    @property
-    def far_ends(self) -> Floats:
-        """The strictest score in each point's bin, or NaN where a point has only one score."""
-        ends, signed = np.full(len(self.thresholds), np.nan), self.sign * self.thresholds
-        ends[(-signed).searchsorted(-self.spans.low)] = self.sign * self.spans.high
-        return ends
-
     def roc_auc_up_to(self, max_fpr: float | None) -> float:
-        """Return ROC AUC or, with a false positive rate to stop at, the standardised part of it."""
+        """Return ROC AUC or, with a false-positive rate to stop at, the standardised part of it."""
         if max_fpr is None or max_fpr == 1:
             return self.roc_auc
         return self.table.partial_roc_auc(max_fpr).item()
 
     def point_at(self, threshold: SupportsFloat, *, inclusive: bool = True) -> OperatingPoint:
-        """Return the point as `at` does, for a caller that allows for a threshold inside a bin."""
+        """Return the point as `at` does, but never refuse a threshold that lies inside a bin."""
         return self._points_at(threshold, inclusive).at(0)
 
     def corrected(self, negative_rate: float) -> "Curve":
+        """Return the curve of the rows that there were before the negatives were down-sampled."""
         return replace(self.scaled(negatives=1 / negative_rate), negative_rate=negative_rate)
 
     def scaled(self, positives: float = 1.0, negatives: float = 1.0) -> "Curve":
-        """Return the curve with the weight of every row of a class multiplied."""
+        """Return the curve with the weight of every row multiplied by its class's factor."""
         return Curve.of_table(self.table.scaled(positives, negatives), 0)
 
     def flagging_none(self) -> OperatingPoint:
+        """Return the point that flags no row."""
         return self.table.flagging_none().at(0)
 
     def rows_flagged(self, point: OperatingPoint) -> float:
@@ -445,15 +500,31 @@ class Curve:
         return self._points_at(point.threshold, point.inclusive).flagged.item()
 
     def band_model(self, figure: BandFigure, edges: Floats) -> tuple[BandModel, Floats]:
-        """Return how a figure follows from bands, and their lows. They are fine near `edges[0]`."""
-        scores, ranks = self.steps.positives.scores[::-1], (self.steps.tp + self.steps.fp)[::-1]
-        near = ranks.take(np.searchsorted(-scores, -edges[:1]), mode="clip")
-        others = scores.take(ranks.searchsorted(np.outer(near, _NEARBY_RANKS)), mode="clip")
-        lows = np.unique(np.concatenate([others.ravel(), edges, [-np.inf]]))[::-1]
-        places, ones = np.arange(len(lows)), np.ones(len(lows))
-        return BandModel(
-            figure, [BandPortion(ones, places, places, 0 * ones, sampled=ones)], 1.0
-        ), lows
+        """Return how a figure follows from bands of scores, and each band's lowest stored score.
+
+        A comparison redraws the bands' rows to simulate the figure. The bands descend. They are cut
+        at all the `edges`, and finely around the first edge, if there is one.
+        """
+        scores = self.steps.positives.scores[::-1]
+        ranks = (self.steps.tp + self.steps.fp)[::-1]
+        # These two arrays have one item, or none if there are no edges.
+        step_at_edge = np.searchsorted(-scores, -edges[:1])
+        rank_at_edge = ranks.take(step_at_edge, mode="clip")
+        nearby_steps = ranks.searchsorted(np.outer(rank_at_edge, _NEARBY_RANKS).ravel())
+        nearby_scores = scores.take(nearby_steps, mode="clip")
+        lows = np.unique(np.concatenate([nearby_scores, edges, [-np.inf]]))[::-1]
+
+        # Every row has a label, so each band is a pool by itself, and has only its sampled rows.
+        bands = np.arange(len(lows))
+        ones = np.ones(len(lows))
+        portion = BandPortion(
+            rows=ones,
+            pool_of_band=bands,
+            pool_of_cell=bands,
+            fallback=np.zeros(len(lows)),
+            sampled=ones,
+        )
+        return BandModel(figure, [portion], negative_factor=1.0), lows
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
@@ -470,23 +541,12 @@ class Curve:
         )
 
     def __reduce__(self) -> tuple[Callable[..., "Curve"], tuple[object, ...]]:
+        """Pickle only the fields, and nothing that has been cached."""
         return Curve, self._fields
 
     @property
-    def _fields(
-        self,
-    ) -> tuple[
-        Runs,
-        Runs,
-        Spans,
-        float,
-        UnitSums | None,
-        Runs | None,
-        bool,
-        float | None,
-        bool,
-        DayTable | None,
-    ]:
+    def _fields(self) -> _CurveFields:
+        """The arguments that make this curve again. Users never get one with unlabelled rows."""
         return (
             self.positive_runs,
             self.negative_runs,
@@ -501,6 +561,7 @@ class Curve:
         )
 
     def _counts(self) -> CurveTable:
+        """Return a new table of this one curve, without the label design of a subclass."""
         return CurveTable(
             positive_rows=RunsTable.of([self.positive_runs]),
             negative_rows=RunsTable.of([self.negative_runs]),
@@ -508,7 +569,7 @@ class Curve:
             has_float32=np.array([self.has_float32]),
             has_missed=np.array([self.has_missed]),
             sign=self.sign,
-            units=None if self.unit_sums is None else UnitTable.of([self.unit_sums]),
+            units=None if self.unit_sums is None else UnitTable.from_sums([self.unit_sums]),
             days=self.day_sums,
             amounts=None if self.amounts is None else RunsTable.of([self.amounts]),
             negative_rate=self.negative_rate,
@@ -516,20 +577,25 @@ class Curve:
         )
 
     def _points_at(self, threshold: SupportsFloat, inclusive: bool) -> Points:
+        """Check a threshold, and return its point as columns."""
         thresholds = np.array([as_threshold(threshold)])
         return self.table.points(thresholds, np.array([inclusive], bool), ONE_POINT)
 
     def _flagged(self, runs: Runs) -> Floats:
-        ascending = self.sign * self.thresholds[::-1]
-        return read_only(runs.mass_above(ascending, inclusive=True)[::-1].copy())
+        """Return the mass of one class's rows that each of `thresholds` flags."""
+        ascending_scores = self.sign * self.thresholds[::-1]
+        mass = runs.mass_above(ascending_scores, inclusive=True)
+        return read_only(mass[::-1].copy())
 
 
 def read_only(array: Floats) -> Floats:
+    """Make an array read-only, and return a view of it for users."""
     array.flags.writeable = False
     return array.view()  # Unlike its owner, a view cannot be made writeable again.
 
 
 def _as_points(point: OperatingPoint) -> Points:
+    """Check that a user's argument is a point, and return it as columns."""
     if not isinstance(point, OperatingPoint):
         raise InputError("Expected an OperatingPoint.", "Get one from at() or choose().")
     return Points.of(point)

@@ -1,8 +1,12 @@
-"""Confidence intervals for sampling error, from masses and squared weights alone.
+"""The parts of confidence intervals for sampling error, and the interval of a ratio.
 
-Rows are taken as independent draws, unless a design effect from `units.py` says otherwise. A
-weight is never a count: it enters the variance squared, so scaling all weights changes nothing.
-See docs/guarantees.md for the methods.
+`Influence` gives the variance of AP, from which `ap_interval.py` makes its interval.
+`ratio_interval` is the interval of precision and of recall. docs/guarantees.md has the methods.
+
+Rows are taken as independent draws, unless a *design effect* from `units.py` or `days.py` says how
+many rows count as one. A weight is never a count: it enters the variance squared, so scaling all
+weights changes nothing. Rows of mass Σw and squares Σw² say as much as (Σw)² / Σw² equal rows. That
+is their *effective number* (Kish's), and Σw² / Σw is their *typical weight*.
 """
 
 import math
@@ -13,23 +17,39 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.curves.gathering import order_by_curve
-from streampr.curves.segments import Segments
 from streampr.curves.steps import Steps
 from streampr.curves.tallies import RunsTable
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.numbers import as_number
 
 Interval = tuple[float, float]
+"""(low, high), as users get it."""
 UNDEFINED = (math.nan, math.nan)
+"""The interval of a figure that has none."""
 FEW_POSITIVES = 20
 """With fewer, an interval from the rows' influence alone may be too narrow."""
-_BANDS = 16
+_LEAST_WEIGHT = 1e-150
+_MOST_WEIGHT = 1e150
+"""Beyond these two, the square of a weight is near the limits of float64."""
+_SMALL_COUNT = 3.5
+"""Wilson's limit is too high for counts up to 3. An effective count need not be whole."""
 
 
 def z_score(confidence: object) -> float:
-    """Return how many standard errors a two-sided interval reaches to each side."""
+    """Return how many standard errors a two-sided interval extends to each side.
+
+    The level may come straight from the user, as it is checked here.
+    """
     level = as_number(confidence, "confidence", 0, 1, ends="()")
     return -NormalDist().inv_cdf((1 - level) / 2)
+
+
+def for_each_distinct(function: Callable[[float], float], values: Floats | float) -> Floats | float:
+    """Apply a function of one number to a number, or to an array that has few distinct values."""
+    if not isinstance(values, np.ndarray):
+        return function(values)
+    distinct, places = np.unique(values, return_inverse=True)
+    return np.array([function(value) for value in distinct.tolist()])[places]
 
 
 class Intervals(NamedTuple):
@@ -39,6 +59,7 @@ class Intervals(NamedTuple):
     high: Floats
 
     def at(self, index: int) -> Interval:
+        """Return one of the intervals, with Python's numbers."""
         return float(self.low[index]), float(self.high[index])
 
 
@@ -49,206 +70,138 @@ class RowWeights(NamedTuple):
     negative: Floats
 
     @staticmethod
-    def of(positives: RunsTable, negatives: RunsTable) -> "RowWeights":
-        """A class without rows takes the other's. Both are NaN if float64 cannot square one."""
+    def from_rows(positives: RunsTable, negatives: RunsTable) -> "RowWeights":
+        """Return the typical weights of some curves' rows.
+
+        A class without rows takes the other class's weight, and a curve without rows takes 1. Both
+        of a curve's weights are NaN if either is too extreme to square, and so are its intervals.
+        """
         if not (positives.is_weighted or negatives.is_weighted):
             ones = np.ones(len(positives.totals))
-            return RowWeights(ones, ones)
+            return RowWeights(positive=ones, negative=ones)
         positive = positives.typical_weights
         negative = negatives.typical_weights
         is_extreme = np.zeros(len(positive), bool)
         for weight, rows in ((positive, positives), (negative, negatives)):
-            is_extreme |= (rows.totals > 0) & ~((weight > 1e-150) & (weight < 1e150))
-        either = np.where(positive > 0, positive, np.where(negative > 0, negative, 1.0))
-        unless_extreme = np.where(is_extreme, np.nan, 1.0)
+            can_be_squared = (weight > _LEAST_WEIGHT) & (weight < _MOST_WEIGHT)
+            is_extreme |= (rows.totals > 0) & ~can_be_squared
+
+        negative_or_one = np.where(negative > 0, negative, 1.0)
+        positive = np.where(positive > 0, positive, negative_or_one)
+        negative = np.where(negative > 0, negative, positive)
         return RowWeights(
-            positive=either * unless_extreme,
-            negative=np.where(negative > 0, negative, either) * unless_extreme,
+            positive=np.where(is_extreme, np.nan, positive),
+            negative=np.where(is_extreme, np.nan, negative),
         )
-
-
-class UnsampledWeights(NamedTuple):
-    """What a row that was not drawn might weigh, for each curve. It may vary by class and score."""
-
-    ratio: Floats
-    """A positive's weight over that of a negative with a similar score."""
-    top_positive: Floats
-    hidden_positive: Floats
-    """What a positive among the bulk of the negatives would weigh, beyond a typical positive."""
-
-    @staticmethod
-    def of(
-        steps: Steps, positives: RunsTable, negatives: RunsTable, typical: RowWeights
-    ) -> "UnsampledWeights":
-        ratio = typical.positive / typical.negative
-        has_positives = steps.segments.sizes > 0
-        if not ((positives.is_weighted or negatives.is_weighted) and has_positives.any()):
-            return UnsampledWeights(ratio, typical.positive, np.zeros(len(ratio)))
-
-        # The bands begin at evenly spaced steps. A step that comes twice leaves an empty band.
-        places = np.outer(steps.segments.sizes, np.arange(_BANDS)) // _BANDS
-        places += steps.segments.starts[:, None]
-        edges = steps.positives.scores.take(places.ravel(), mode="clip")
-        positive = _weights_in_bands(positives, edges)
-        negative = _weights_in_bands(negatives, edges)
-        has_both = (positive > 0) & (negative > 0)
-        with np.errstate(all="ignore"):
-            ratios = np.where(has_both, positive / negative, np.nan)
-        is_usable = has_positives & ~np.isnan(ratio) & (np.isfinite(ratios) == has_both).all(axis=1)
-
-        ratio = np.where(is_usable & has_both.any(axis=1), _medians(ratios), ratio)
-        hidden = np.maximum(ratio * typical.negative - typical.positive * (1 + 1e-6), 0.0)
-        top = positive[:, -1]
-        return UnsampledWeights(
-            ratio=ratio,
-            top_positive=np.where(is_usable & (top > 0), top, typical.positive),
-            hidden_positive=np.where(is_usable, hidden, 0.0),
-        )
-
-
-def _weights_in_bands(rows: RunsTable, edges: Array) -> Floats:
-    """Return the typical weight in each band of each curve, or NaN in a band without rows."""
-    segments = Segments.equal(len(rows.totals), _BANDS)
-    mass = rows.mass_above(edges, segments, inclusive=True)
-    squares = rows.squared.mass_above(edges, segments, inclusive=True)
-    with np.errstate(all="ignore"):
-        weights = (squares - segments.following(squares)) / (mass - segments.following(mass))
-    return weights.reshape(-1, _BANDS)
-
-
-def _medians(values: Floats) -> Floats:
-    """Return the median of each row's numbers. `np.nanmedian` would run Python for each row."""
-    counts = np.count_nonzero(~np.isnan(values), axis=1)
-    ascending = np.sort(values, axis=1)
-    rows = np.arange(len(values))
-    medians: Floats = ascending[rows, (counts - 1) // 2] / 2 + ascending[rows, counts // 2] / 2
-    return medians
 
 
 class Influence(NamedTuple):
-    """How much a unit of weight at each step moves AP. Every variance of AP is made from it."""
+    """The derivative of AP by the weight of a row at each step.
+
+    By the delta method, AP's variance is the sum over the rows of (weight · influence)². The
+    design effects of units and of days, and the variance of a difference, start from this too.
+    """
 
     steps: Steps
     average_precision: Floats
     of_positive: Floats
+    """The influence of a positive at each step."""
     of_negative: Floats
-    """Of a negative at or above this step and below the next. Below them all, it is zero."""
+    """That of a negative at or above each step and below the next. Below all steps, it is zero."""
 
     @staticmethod
     def of(steps: Steps) -> "Influence":
+        """Return the influences at some curves' steps.
+
+        With P for all positives, and sums over the steps at or below the row, they are
+
+            positive:  (precision - AP + Σ mass · (1 - precision) / flagged) / P
+            negative:  -(Σ mass · precision / flagged) / P
+        """
         segments = steps.segments
         precision = steps.precision()
-        value = steps.mean(precision)
-        share = steps.positives.masses() / (steps.tp + steps.fp)
-        gain = precision - segments.repeat(value) + segments.prefix_sums(share * (1 - precision))
-        loss = segments.prefix_sums(share * precision)
-        totals = segments.repeat(steps.totals)
-        return Influence(steps, value, gain / totals, -loss / totals)
+        average_precision = steps.mean(precision)
+        mass_per_flagged = steps.positives.masses() / (steps.tp + steps.fp)
+        gain = precision - segments.repeat(average_precision)
+        gain += segments.prefix_sums(mass_per_flagged * (1 - precision))
+        loss = segments.prefix_sums(mass_per_flagged * precision)
+        positives = segments.repeat(steps.totals)
+        return Influence(
+            steps=steps,
+            average_precision=average_precision,
+            of_positive=gain / positives,
+            of_negative=-loss / positives,
+        )
 
     def variance(self, positive_squares: Floats, negative_squares: Floats) -> Floats:
-        """Return AP's variance for independent rows, given their squared weights at each step."""
+        """Return each curve's variance of AP, for independent rows.
+
+        The arguments are the squared weights of each class's rows, from each step up to the next.
+        """
         segments = self.steps.segments
-        variance = segments.sum(positive_squares * self.of_positive**2)
-        return variance + segments.sum(negative_squares * self.of_negative**2)
+        from_positives = segments.sum(positive_squares * self.of_positive**2)
+        from_negatives = segments.sum(negative_squares * self.of_negative**2)
+        return from_positives + from_negatives
 
     def of_rows(self, positive: Bools, scores: Array, curves: Indices | None = None) -> Floats:
-        """Return the influence of rows that have been counted, each in the curve that holds it."""
-        segments = self.steps.segments
+        """Return the influence of each of some rows that the curves have counted.
+
+        The rows come in any order. `curves` has each row's curve, or is None with only one curve.
+        """
         if not len(self.of_positive):
             return np.zeros(len(scores))
-        order, rows = order_by_curve(scores, curves, len(segments))
-        places = np.empty(len(scores), np.intp)
-        above = segments.search(self.steps.positives.scores, scores[order], rows, "right")
-        places[order] = np.where(above > rows.repeat(segments.starts), above - 1, -1)
-        influence = np.where(positive, self.of_positive[places], self.of_negative[places])
-        return np.where(places < 0, 0.0, influence)
-
-
-@np.errstate(all="ignore")
-def average_precision_interval(
-    steps: Steps, fp_squares: Floats, unseen: UnsampledWeights, z: float, design_effect: Floats
-) -> Intervals:
-    """Return each curve's interval, given the negatives' squared weights at or above each step.
-
-    Few negatives are seen among the top scores, often none, and the variance cannot know of unseen
-    ones. So the lower limit is taken as if one more had been drawn, and scored as a positive is.
-    What a negative weighs beyond a positive, as after down-sampling, goes half above all scores.
-    Likewise a positive may be unseen among the low scores, if their rows weigh more.
-    """
-    at_steps = steps.segments.repeat
-    margin = z * np.sqrt(design_effect)
-    estimate, error = _with_error(steps, fp_squares)
-    high = _on_logit_scale(estimate, error, margin)
-
-    negative_weight = unseen.top_positive / unseen.ratio
-    lighter = np.minimum(unseen.top_positive, negative_weight)
-    excess = np.maximum(negative_weight - unseen.top_positive, 0)
-    spread = at_steps(lighter) * steps.recall()
-    cautious = steps._replace(fp=steps.fp + at_steps(design_effect) * spread + at_steps(excess / 2))
-    unseen_squares = at_steps(design_effect * lighter) * spread + at_steps(excess * excess / 2)
-    low = _lower_limit(*_with_error(cautious, fp_squares + unseen_squares), margin)
-
-    if not np.count_nonzero(unseen.hidden_positive):
-        return Intervals(low, high)
-    hidden = -math.log(NormalDist().cdf(-z)) * unseen.hidden_positive * design_effect
-    loss = estimate * hidden / (steps.totals + hidden)
-    lowered = np.maximum(estimate - np.hypot(estimate - low, loss), low * (1 - loss / estimate))
-    return Intervals(np.where(hidden > 0, lowered, low), high)
-
-
-def _lower_limit(value: Floats, error: Floats, z: Floats) -> Floats:
-    """Near 1, the logit scale is far too wide, and what AP lacks is a sum over a few rows.
-
-    That sum is taken as gamma, in the form of Wilson and Hilferty.
-    """
-    skew = np.where(value < 1, error / (3 * (1 - value)), 0.0)
-    root = np.maximum(1 - skew * skew + z * skew, 1)
-    near_one = 1 - (1 - value) * root * root * root
-    limit: Floats = np.fmax(_on_logit_scale(value, error, -z), near_one)
-    return limit
-
-
-def _with_error(steps: Steps, fp_squares: Floats) -> tuple[Floats, Floats]:
-    """Return AP and its standard error."""
-    influence = Influence.of(steps)
-    between_steps = fp_squares - steps.segments.following(fp_squares)
-    variance = influence.variance(steps.positives.squared(), between_steps)
-    return influence.average_precision, np.sqrt(variance)
-
-
-def _on_logit_scale(value: Floats, error: Floats, z: Floats) -> Floats:
-    """Return a ratio moved by so many standard errors."""
-    odds = value * np.exp((z * error / (value * (1 - value))).clip(-700, 700))
-    return np.where((value > 0) & (value < 1), odds / (odds + (1 - value)), value)
+        segments = self.steps.segments
+        order, row_segments = order_by_curve(scores, curves, len(segments))
+        step_scores = self.steps.positives.scores
+        first_step_above = segments.search(step_scores, scores[order], row_segments, "right")
+        has_step = first_step_above > row_segments.repeat(segments.starts)
+        # This is the highest step at or below each row, or -1 below all the steps of its curve.
+        step_of_row = np.empty(len(scores), np.intp)
+        step_of_row[order] = np.where(has_step, first_step_above - 1, -1)
+        influence = np.where(positive, self.of_positive[step_of_row], self.of_negative[step_of_row])
+        return np.where(step_of_row < 0, 0.0, influence)
 
 
 class Sampled(NamedTuple):
-    """Some mass of one class, with the sum of its squared weights."""
+    """The rows that a sample has in one cell of a confusion matrix, at each of some points."""
 
     mass: Floats | float
     squares: Floats | float
+    """The sum of the rows' squared weights."""
     typical_weight: Floats | float
-    """What one more row is taken to weigh."""
+    """What one more row in the cell is taken to weigh."""
 
     def row_weight(self) -> Floats:
+        """Return the typical weight of the cell's rows, or `typical_weight` if it has none.
+
+        A `typical_weight` of NaN stays NaN.
+        """
         weight = np.full(np.shape(self.mass), self.typical_weight)
-        known = np.greater(self.squares, 0) & (weight > 0)
-        np.divide(self.squares, self.mass, out=weight, where=known)
+        is_measured = np.greater(self.squares, 0) & (weight > 0)
+        np.divide(self.squares, self.mass, out=weight, where=is_measured)
         return weight
 
     def cautious_weight(self) -> Floats:
-        """Return the rows' weight with that one more among them, if it is heavier."""
-        own = self.row_weight()
-        more = np.maximum(own, self.typical_weight)
-        weight: Floats = own + (more - own) * more / (self.mass + more)
-        return weight
+        """Return the rows' typical weight with one more row among them, if that row is heavier."""
+        weight = self.row_weight()
+        added = np.maximum(weight, self.typical_weight)
+        # This equals (squares + added²) / (mass + added).
+        cautious: Floats = weight + (added - weight) * added / (self.mass + added)
+        return cautious
 
     def without(self, part: "Sampled") -> "Sampled":
+        """Return the cell less some of its rows."""
         return self._replace(mass=self.mass - part.mass, squares=self.squares - part.squares)
 
-    def beside(self, other: "Sampled", ratio: Floats) -> "Sampled":
-        """Take one more row to weigh `ratio` times what the other class's do at the same scores."""
-        weights = np.where(np.greater(other.squares, 0), ratio * other.row_weight(), 0)
+    def weighted_like(self, other_class: "Sampled", ratio: Floats) -> "Sampled":
+        """Return the cell, taking one more row to weigh `ratio` times the other class's rows.
+
+        `other_class` is the cell on the same side of the threshold. Weights often go by the score,
+        so its rows say more of a missing row than this class's rows on the other side do. If it is
+        empty, nothing changes.
+        """
+        has_rows = np.greater(other_class.squares, 0)
+        weights = np.where(has_rows, ratio * other_class.row_weight(), 0)
         return self._replace(typical_weight=np.where(weights > 0, weights, self.typical_weight))
 
 
@@ -261,41 +214,41 @@ def ratio_interval(
     holds when one side was down-sampled.
     """
 
-    def least(own: Sampled, other: Sampled) -> tuple[Floats, Floats]:
-        weights = own.row_weight() * design_effect, other.cautious_weight() * design_effect
-        count = own.mass / weights[0]
-        rows = count + other.mass / weights[1]
-        fewest = _fewest(count, rows, z)
-        return weights[0] * fewest, weights[1] * (rows - fewest)
+    def masses_at_limit(lowered: Sampled, raised: Sampled) -> tuple[Floats, Floats]:
+        """Return the masses of both sides, when the first side's count is at its lower limit."""
+        lowered_weight = lowered.row_weight() * design_effect
+        raised_weight = raised.cautious_weight() * design_effect
+        count = lowered.mass / lowered_weight
+        rows = count + raised.mass / raised_weight
+        fewest = _lower_limit_of_count(count, rows, z)
+        return lowered_weight * fewest, raised_weight * (rows - fewest)
 
     with np.errstate(invalid="ignore", divide="ignore"):
-        fewest_hits, most_misses = least(hits, misses)
-        fewest_misses, most_hits = least(misses, hits)
+        fewest_hits, most_misses = masses_at_limit(lowered=hits, raised=misses)
+        fewest_misses, most_hits = masses_at_limit(lowered=misses, raised=hits)
         return Intervals(
             low=fewest_hits / (fewest_hits + most_misses),
             high=most_hits / (most_hits + fewest_misses),
         )
 
 
-def _fewest(count: Floats, rows: Floats, z: Floats | float) -> Floats:
-    """Return the lower limit of the expected value of a count among `rows`."""
+def _lower_limit_of_count(count: Floats, rows: Floats, z: Floats | float) -> Floats:
+    """Return the lower limit of the expected value of a binomial count among so many rows.
+
+    It is Wilson's score limit, times `rows`. A small count takes the one-sided Poisson limit if
+    that is lower, in Byar's approximation: count · (1 - 1 / (9 count) - z / (3 √count))³.
+    """
     spread = z * np.sqrt(count * (rows - count) / rows + z * z / 4)
+    # This form of Wilson's limit has no subtraction, and so is exactly 0 for a count of 0.
     wilson = count * count / (count + z * z / 2 + spread)
-    # Wilson's limit is too high for counts up to 3. Those take the one-sided Poisson limit, in
-    # Byar's approximation.
-    one_sided = for_each_distinct(_one_sided, z)
-    root = np.maximum(1 - 1 / (9 * count) - one_sided / (3 * np.sqrt(count)), 0)
-    return np.where(count < 3.5, np.fmin(wilson, count * root * root * root), wilson)
+    one_sided_z = for_each_distinct(_one_sided_z, z)
+    cube_root = np.maximum(1 - 1 / (9 * count) - one_sided_z / (3 * np.sqrt(count)), 0)
+    poisson = count * cube_root * cube_root * cube_root
+    return np.where(count < _SMALL_COUNT, np.fmin(wilson, poisson), wilson)
 
 
-def _one_sided(z: float) -> float:
+def _one_sided_z(z: float) -> float:
+    """Return the z of a one-sided limit at the level of a two-sided z: 1.645 for 1.96."""
     normal = NormalDist()
-    return -normal.inv_cdf(2 * normal.cdf(-z))
-
-
-def for_each_distinct(function: Callable[[float], float], values: Floats | float) -> Floats | float:
-    """Apply a function of one number to a number, or to an array that has few distinct values."""
-    if not isinstance(values, np.ndarray):
-        return function(values)
-    distinct, places = np.unique(values, return_inverse=True)
-    return np.array([function(value) for value in distinct.tolist()])[places]
+    both_tails = 2 * normal.cdf(-z)
+    return -normal.inv_cdf(both_tails)

@@ -1,4 +1,8 @@
-"""Leaving each day out of the curves of a table in turn, and the variance that this shows."""
+"""Leaving each day out of the curves of a table in turn, and the variance that this shows.
+
+This is the delete-one-group jackknife, for `days.py`. Here a *day* is a bucket of days. Figures are
+taken on the logit scale, and their variance is compared with that of independent rows.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,124 +11,167 @@ from functools import cached_property
 
 import numpy as np
 
-from streampr.curves.buckets import BucketTable
+from streampr.curves.buckets import BucketTable, ClassMasses
 from streampr.curves.segments import Segments, weighted_counts
 from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.days import DAY_BUCKETS
 
+HALF_ROW = 0.5
+"""Added to the hits and to the misses, it keeps their log odds finite (Haldane and Anscombe)."""
 _CELLS_AT_ONCE = 1 << 21
-"""It bounds the memory that the curves take while days are left out of them."""
-_Figure = Callable[[Floats, Floats], Floats]
-"""Takes the positives and the negatives from each bin up, along the last axis."""
+"""It bounds the memory that the curves take while days are left out: 16 MiB for each array."""
+
+_Figures = Callable[[Floats, Floats], Floats]
+"""Takes `tp` and `fp` with the axes (..., slot), and returns an array of (..., figure)."""
+_HitsAndMisses = Callable[[Floats, Floats], tuple[Floats, Floats]]
+"""Takes the same, and returns the hits and the misses of some ratios, counted in rows."""
 
 
 def jackknife_variance(sums: Floats, squares: Floats, days: Indices) -> Floats:
-    """Take the sum of how much a figure changes without each day, and that of the squares."""
+    """Return (n - 1) / n · Σ (change - mean change)², over the n days of each figure.
+
+    A *change* is how far a figure moves when a day is left out. `sums` is the sum of each figure's
+    changes, and `squares` is the sum of their squares.
+    """
     days = np.maximum(days, 1)
-    variance: Floats = np.maximum(squares - sums * sums / days, 0) * (days - 1) / days
+    squared_deviations = np.maximum(squares - sums * sums / days, 0)
+    variance: Floats = squared_deviations * (days - 1) / days
     return variance
 
 
+def log_odds(hits: Floats, misses: Floats) -> Floats:
+    """Return ln(hits / misses), with half a row more on each side. Both are counted in rows."""
+    return np.log((np.maximum(hits, 0) + HALF_ROW) / (np.maximum(misses, 0) + HALF_ROW))
+
+
+def variance_ratio(between_days: Floats, independent: Floats) -> Floats:
+    """Return the ratio of two variances, or 1 for a figure that cannot vary, such as an AP of 1."""
+    return np.where(independent > 0, between_days / independent, 1.0)
+
+
 @dataclass(frozen=True, eq=False)
-class LeftOut:
-    """What the curves flag from some of their bins up, with each day left out in turn."""
+class Jackknife:
+    """What the curves flag from some chosen bins up, with each day left out in turn.
+
+    Each chosen bin has a *slot*, which also holds the mass of the bins up to the next chosen bin.
+    Figures are computed from `tp` and `fp` at each slot. Those two arrays end with one more slot,
+    the *empty slot*, at which nothing is flagged.
+    """
 
     segments: Segments
-    """The chosen bins of each curve that has any."""
-    places: Indices
-    """Where each chosen bin of the table is among these. What stands for no bin is the last."""
+    """The slots of each curve that has any bins, ascending by score."""
+    slot_of_bin: Indices
+    """The slot of each bin of the table. One more item, for no bin, has the empty slot."""
     cells: Indices
-    """Each is `(day * 2 + class) * bins + bin`."""
+    """Each is `(day * 2 + class) * slot_count + slot`, where the positives are class 0."""
     mass: Floats
+    """The mass of each of the `cells`."""
 
     @staticmethod
-    def of(table: BucketTable, chosen: Indices) -> "LeftOut":
-        """Each curve's lowest bin is chosen too."""
+    def from_table(table: BucketTable, chosen_bins: Indices) -> "Jackknife":
+        """Give a slot to each chosen bin, and to each curve's lowest bin.
+
+        The chosen bins may repeat, and may include `len(table.lows)`, which stands for no bin.
+        """
         is_chosen = np.zeros(len(table.lows) + 1, bool)
-        is_chosen[chosen] = True
-        is_chosen[table.bins.edges] = True
-        places = is_chosen.cumsum() - 1
-        segments = Segments(np.unique(places[table.bins.edges]))
-        columns = np.arange(2 * DAY_BUCKETS)
-        offsets = (columns % DAY_BUCKETS * 2 + columns // DAY_BUCKETS) * places[-1]
+        is_chosen[chosen_bins] = True
+        is_chosen[table.bins.edges] = True  # The last edge is the place for no bin.
+        slot_of_bin = is_chosen.cumsum() - 1
+        slot_count = slot_of_bin[-1]
+
+        # The table's columns are `class * DAY_BUCKETS + day`, but here the day has to come first.
+        classes, days = np.divmod(np.arange(2 * DAY_BUCKETS), DAY_BUCKETS)
+        first_cell_of_column = (days * 2 + classes) * slot_count
         bins, columns = table.bins_and_columns
-        return LeftOut(segments, places, offsets[columns] + places[bins], table.mass)
+        return Jackknife(
+            segments=Segments(np.unique(slot_of_bin[table.bins.edges])),
+            slot_of_bin=slot_of_bin,
+            cells=first_cell_of_column[columns] + slot_of_bin[bins],
+            mass=table.mass,
+        )
 
     @property
-    def size(self) -> int:
+    def slot_count(self) -> int:
+        """The number of slots before the empty slot, and so the empty slot's place."""
         return int(self.segments.edges[-1])
 
     @cached_property
-    def next_bins(self) -> Indices:
-        """The bin above each bin, or at the top of a curve the place that stands for none."""
-        bins = np.arange(1, self.size + 1)
-        bins[self.segments.ends - 1] = self.size
-        return bins
+    def next_slots(self) -> Indices:
+        """The slot above each slot, which at the top of a curve is the empty slot."""
+        slots = np.arange(1, self.slot_count + 1)
+        slots[self.segments.ends - 1] = self.slot_count
+        return slots
 
-    @np.errstate(all="ignore")
-    def of_shares(
-        self, hits_and_misses: Callable[[Floats, Floats], tuple[Floats, Floats]], days: Indices
-    ) -> Floats:
-        """Return the ratio of variances of some shares, given their hits and misses in rows.
+    def variance(self, figures: _Figures, days: Indices) -> Floats:
+        """Return the jackknife variance of some figures, given how many days each one's curve has.
 
-        A share of 0 or 1 shows no scatter. So each side has half a row more, which is taken to
-        scatter as the number of rows does, as if all of a day's rows went wrong together.
+        A day without rows changes no figure, and so adds nothing to the sums.
         """
-        hits, misses = hits_and_misses(*self._from_each_bin_up(self._totals))
-        between_days = self.variance(lambda tp, fp: log_odds(*hits_and_misses(tp, fp)), days)
-        rows_variance = self.variance(lambda tp, fp: np.add(*hits_and_misses(tp, fp)), days)
-        dispersion = rows_variance / np.maximum(hits + misses, 1)
-        between_days += dispersion * (0.5 / (hits + 0.5) ** 2 + 0.5 / (misses + 0.5) ** 2)
-        return variance_ratio(between_days, 1 / (hits + 0.5) + 1 / (misses + 0.5))
-
-    def variance(self, figure: _Figure, days: Indices) -> Floats:
-        """Return the jackknife variance of some figures, given the days of each one's curve."""
-        of_all_days = figure(*self._from_each_bin_up(self._totals))
+        with_all_days = figures(*self._flagged(self._mass_of_all_days))
         sums = np.zeros(len(days))
         squares = np.zeros(len(days))
-        for by_day in self._blocks_of_days():
-            left = (self._totals - by_day).clip(0)
-            changes = figure(*self._from_each_bin_up(left)) - of_all_days
+        for mass_by_day in self._blocks_of_days():
+            without_each_day = (self._mass_of_all_days - mass_by_day).clip(0)
+            changes = figures(*self._flagged(without_each_day)) - with_all_days
             sums += changes.sum(axis=0)
             squares += np.square(changes).sum(axis=0)
         return jackknife_variance(sums, squares, days)
 
+    @np.errstate(all="ignore")
+    def variance_ratios(self, hits_and_misses: _HitsAndMisses, days: Indices) -> Floats:
+        """Return the variance of some log odds between days, over that with independent rows.
+
+        With independent rows, it is 1 / (hits + ½) + 1 / (misses + ½). A ratio of 0 or 1 shows no
+        scatter between days. So the half row on each side is taken to scatter as the number of rows
+        does, as if all of a day's rows went wrong together.
+        """
+
+        def logits(tp: Floats, fp: Floats) -> Floats:
+            return log_odds(*hits_and_misses(tp, fp))
+
+        def rows(tp: Floats, fp: Floats) -> Floats:
+            return np.add(*hits_and_misses(tp, fp))
+
+        hits, misses = hits_and_misses(*self._flagged(self._mass_of_all_days))
+        smoothed_hits = hits + HALF_ROW
+        smoothed_misses = misses + HALF_ROW
+        dispersion = self.variance(rows, days) / np.maximum(hits + misses, 1)
+        half_rows_variance = HALF_ROW / smoothed_hits**2 + HALF_ROW / smoothed_misses**2
+        return variance_ratio(
+            between_days=self.variance(logits, days) + dispersion * half_rows_variance,
+            independent=1 / smoothed_hits + 1 / smoothed_misses,
+        )
+
     def _blocks_of_days(self) -> Iterator[Floats]:
-        """Yield the mass by day, class and bin, for as many days at once as fit in the memory."""
-        per_day = 2 * self.size
-        days = max(_CELLS_AT_ONCE // per_day, 1)
-        if days >= DAY_BUCKETS:
-            yield self._by_day
+        """Yield the mass by (day, class, slot), for as many days at once as the memory allows."""
+        cells_per_day = 2 * self.slot_count
+        days_per_block = max(_CELLS_AT_ONCE // cells_per_day, 1)
+        if days_per_block >= DAY_BUCKETS:
+            yield self._mass_by_day
             return
-        for start in range(0, DAY_BUCKETS * per_day, days * per_day):
-            used = np.flatnonzero((self.cells >= start) & (self.cells < start + days * per_day))
-            mass = weighted_counts(self.cells[used] - start, self.mass[used], days * per_day)
-            yield mass.reshape(days, 2, self.size)
+        cells_per_block = days_per_block * cells_per_day
+        for start in range(0, DAY_BUCKETS * cells_per_day, cells_per_block):
+            places = np.flatnonzero((self.cells >= start) & (self.cells < start + cells_per_block))
+            mass = weighted_counts(self.cells[places] - start, self.mass[places], cells_per_block)
+            yield mass.reshape(days_per_block, 2, self.slot_count)
 
     @cached_property
-    def _by_day(self) -> Floats:
-        mass = weighted_counts(self.cells, self.mass, DAY_BUCKETS * 2 * self.size)
-        return mass.reshape(DAY_BUCKETS, 2, self.size)
+    def _mass_by_day(self) -> Floats:
+        """The mass by (day, class, slot), for a table that fits in one block."""
+        mass = weighted_counts(self.cells, self.mass, DAY_BUCKETS * 2 * self.slot_count)
+        return mass.reshape(DAY_BUCKETS, 2, self.slot_count)
 
     @cached_property
-    def _totals(self) -> Floats:
-        totals: Floats = np.sum([by_day.sum(axis=0) for by_day in self._blocks_of_days()], axis=0)
-        return totals
+    def _mass_of_all_days(self) -> Floats:
+        """The mass by (class, slot)."""
+        sums_of_blocks = [mass_by_day.sum(axis=0) for mass_by_day in self._blocks_of_days()]
+        mass: Floats = np.sum(sums_of_blocks, axis=0)
+        return mass
 
-    def _from_each_bin_up(self, mass: Floats) -> tuple[Floats, Floats]:
-        """Sum each curve's bins from the top, for each class, and end that axis with a zero."""
-        copies = math.prod(mass.shape[:-1])
-        segments = Segments.of_sizes(np.tile(self.segments.sizes, copies))
-        sums = np.zeros((*mass.shape[:-1], self.size + 1))
-        sums[..., :-1] = segments.suffix_sums(mass.ravel()).reshape(mass.shape)
-        return sums[..., 0, :], sums[..., 1, :]
-
-
-def log_odds(hits: Floats, misses: Floats) -> Floats:
-    """Half a row on each side keeps it finite (Haldane and Anscombe)."""
-    return np.log((np.maximum(hits, 0) + 0.5) / (np.maximum(misses, 0) + 0.5))
-
-
-def variance_ratio(between_days: Floats, independent: Floats) -> Floats:
-    """A figure that cannot vary, such as an AP of 1, has no design effect."""
-    return np.where(independent > 0, between_days / independent, 1.0)
+    def _flagged(self, mass: Floats) -> ClassMasses:
+        """Turn the mass by (..., class, slot) into `tp` and `fp`, with the empty slot added."""
+        leading_shape = mass.shape[:-1]
+        segments = Segments.of_sizes(np.tile(self.segments.sizes, math.prod(leading_shape)))
+        flagged = np.zeros((*leading_shape, self.slot_count + 1))
+        flagged[..., :-1] = segments.suffix_sums(mass.ravel()).reshape(mass.shape)
+        return ClassMasses(positives=flagged[..., 0, :], negatives=flagged[..., 1, :])

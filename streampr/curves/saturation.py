@@ -20,7 +20,7 @@ _TYPE_BY_SCORE_BELOW_ONE = {
 }
 """The highest scores that these types have below 1. A sigmoid may skip the very highest."""
 _FEWEST_TIED_ROWS = 20
-"""Less mass at 1 gets no warning. A lower value would warn of tiny samples and of examples."""
+"""Less mass at 1 gets no warning. A lower value would warn more often of tiny samples."""
 _NOTABLE_GAIN = 0.005
 """A tie gets a warning only if a perfect order among its rows would gain more AP than this."""
 

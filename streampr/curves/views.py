@@ -1,4 +1,9 @@
-"""From curves to a table of them, and back."""
+"""From curves to a table of them, and back. Containers and monitors call these functions.
+
+A curve or a table may be an estimate from selected labels, and then has a `LabelDesign` too. These
+functions carry the designs along, which `Curve` and `CurveTable` cannot: the estimated kinds are
+their subclasses.
+"""
 
 from collections.abc import Sequence
 from functools import cache
@@ -12,7 +17,6 @@ from streampr.curves.design import LabelDesign
 from streampr.curves.estimated import EstimatedTable
 from streampr.curves.reweighted import ReweightedCurve
 from streampr.curves.runs import Runs
-from streampr.curves.segments import Segments
 from streampr.curves.table import CurveTable
 from streampr.curves.tallies import RunsTable
 from streampr.curves.units import CommonUnits, UnitTable
@@ -20,11 +24,15 @@ from streampr.curves.unlabelled import UnlabelledTable
 
 
 def table_of(curves: Sequence[Curve]) -> CurveTable:
-    """Return curves as a table. They all have the same sign and the same negative rate."""
+    """Return curves as a table. They must all have the same sign and the same negative rate."""
     if len(curves) == 1:
         return curves[0].table
-    has_amounts = any(curve.amounts is not None for curve in curves)
-    unlabelled = [curve.unlabelled for curve in curves]
+    amounts = None
+    if any(curve.amounts is not None for curve in curves):
+        amounts = RunsTable.of([curve.amounts or Runs() for curve in curves])
+    unlabelled = None
+    if any(curve.unlabelled for curve in curves):
+        unlabelled = UnlabelledTable.of([curve.unlabelled for curve in curves])
     table = CurveTable(
         positive_rows=RunsTable.of([curve.positive_runs for curve in curves]),
         negative_rows=RunsTable.of([curve.negative_runs for curve in curves]),
@@ -32,32 +40,40 @@ def table_of(curves: Sequence[Curve]) -> CurveTable:
         has_float32=np.array([curve.has_float32 for curve in curves], bool),
         has_missed=np.array([curve.has_missed for curve in curves], bool),
         sign=curves[0].sign if curves else 1.0,
-        units=_units_of(curves),
-        days=_days_of([curve.day_sums for curve in curves], [1] * len(curves)),
-        amounts=RunsTable.of([curve.amounts or Runs() for curve in curves])
-        if has_amounts
-        else None,
+        units=_units_of_curves(curves),
+        days=_concatenate_days([curve.day_sums for curve in curves], [1] * len(curves)),
+        amounts=amounts,
         negative_rate=curves[0].negative_rate if curves else None,
-        unlabelled=UnlabelledTable.of(unlabelled) if any(unlabelled) else None,
+        unlabelled=unlabelled,
     )
     return _with_designs(table, label_designs(curves))
 
 
 def concatenated(tables: Sequence[CurveTable]) -> CurveTable:
-    """Return the curves of some tables, one table after another."""
-    tables = [table for table in tables if len(table)] or tables[:1]
+    """Return the curves of one or more tables, one table after another.
+
+    The tables must all have the same sign and the same negative rate.
+    """
+    tables_with_curves = [table for table in tables if len(table)]
+    if not tables_with_curves:
+        return tables[0]
+    tables = tables_with_curves
     if len(tables) == 1:
         return tables[0]
+
+    # If any table has one of these, the other tables get an empty one.
     units = None
     if any(table.units is not None for table in tables):
-        units = UnitTable.concatenated(list(map(_unit_table_of, tables)))
+        units = UnitTable.concatenated([_unit_table_of(table) for table in tables])
     amounts = None
     if any(table.amounts is not None for table in tables):
-        amounts = RunsTable.concatenated([t.amounts or RunsTable.empty(len(t)) for t in tables])
+        all_amounts = [table.amounts or RunsTable.empty(len(table)) for table in tables]
+        amounts = RunsTable.concatenated(all_amounts)
     unlabelled = None
     if any(table.unlabelled is not None for table in tables):
-        filled = [table.unlabelled or UnlabelledTable.empty(len(table)) for table in tables]
-        unlabelled = UnlabelledTable.concatenated(filled)
+        all_unlabelled = [table.unlabelled or UnlabelledTable.empty(len(table)) for table in tables]
+        unlabelled = UnlabelledTable.concatenated(all_unlabelled)
+
     whole = CurveTable(
         positive_rows=RunsTable.concatenated([table.positive_rows for table in tables]),
         negative_rows=RunsTable.concatenated([table.negative_rows for table in tables]),
@@ -66,26 +82,22 @@ def concatenated(tables: Sequence[CurveTable]) -> CurveTable:
         has_missed=np.concatenate([table.has_missed for table in tables]),
         sign=tables[0].sign,
         units=units,
-        days=_days_of([table.days for table in tables], list(map(len, tables))),
+        days=_concatenate_days([table.days for table in tables], list(map(len, tables))),
         amounts=amounts,
         negative_rate=tables[0].negative_rate,
         unlabelled=unlabelled,
     )
-    firsts = Segments.of_sizes(list(map(len, tables))).starts.tolist()
-    designs = {
-        first + index: design
-        for first, table in zip(firsts, tables, strict=True)
-        for index, design in _designs_of(table).items()
-    }
-    return _with_designs(whole, designs)
+    return _with_designs(whole, _concatenate_designs(tables))
 
 
 def curve_of(table: CurveTable, index: int) -> Curve:
-    """Return one curve of a table. It shares the table's arrays."""
+    """Return one curve of a table, as an estimate if it is one. It shares the table's arrays."""
     curve = Curve.of_table(table, index)
-    if isinstance(table, EstimatedTable) and (design := table.design_of(index)) is not None:
+    design = table.design_of(index) if isinstance(table, EstimatedTable) else None
+    if design is not None:
         curve = ReweightedCurve.of(curve, design)
-    if len(table) == 1:  # Whatever the table has computed is then not computed again.
+    if len(table) == 1:
+        # This fills the cached property, so that what the table has computed is not computed again.
         vars(curve)["table"] = table
     return curve
 
@@ -99,31 +111,49 @@ def label_designs(curves: Sequence[Curve]) -> dict[int, LabelDesign]:
     }
 
 
-def _units_of(curves: Sequence[Curve]) -> UnitTable | CommonUnits | None:
-    sums = [curve.unit_sums for curve in curves]
-    if all(of_curve is sums[0] for of_curve in sums):
-        return CommonUnits(sums[0], len(sums)) if sums and sums[0] is not None else None
-    return UnitTable.of(sums)
-
-
-def _days_of(parts: Sequence[DayTable | None], sizes: Sequence[int]) -> DayTable | None:
-    """Take the sums of consecutive curves, each part with its number of curves."""
-    if all(part is None for part in parts):
+def _units_of_curves(curves: Sequence[Curve]) -> UnitTable | CommonUnits | None:
+    """Return the curves' unit sums, which are kept only once if all curves have the same object."""
+    if not curves:
         return None
-    empty = cache(DayTable.empty)
-    filled = [part or empty(size) for part, size in zip(parts, sizes, strict=True)]
-    return DayTable.concatenated(filled)
+    first_sums = curves[0].unit_sums
+    if any(curve.unit_sums is not first_sums for curve in curves):
+        return UnitTable.from_sums([curve.unit_sums for curve in curves])
+    return None if first_sums is None else CommonUnits(first_sums, curves=len(curves))
 
 
 def _unit_table_of(table: CurveTable) -> UnitTable:
+    """Return a table's unit sums in the form that can be concatenated."""
     if isinstance(table.units, CommonUnits):
-        return UnitTable.of([table.units.sums] * len(table))
+        return table.units.as_table()
     return table.units or UnitTable.empty(len(table))
 
 
-def _designs_of(table: CurveTable) -> dict[int, LabelDesign]:
-    return table.designs if isinstance(table, EstimatedTable) else {}
+def _concatenate_days(
+    parts: Sequence[DayTable | None], curve_counts: Sequence[int]
+) -> DayTable | None:
+    """Return the sums by day of several parts, or None if no part has any.
+
+    `curve_counts` has the number of curves in each part, which None cannot say.
+    """
+    if all(part is None for part in parts):
+        return None
+    empty_table = cache(DayTable.empty)  # Many single curves can share one empty table.
+    tables = [part or empty_table(count) for part, count in zip(parts, curve_counts, strict=True)]
+    return DayTable.concatenated(tables)
+
+
+def _concatenate_designs(tables: Sequence[CurveTable]) -> dict[int, LabelDesign]:
+    """Return the tables' designs, under the numbers that their curves have once concatenated."""
+    designs = {}
+    first_curve = 0
+    for table in tables:
+        if isinstance(table, EstimatedTable):
+            for curve, design in table.designs.items():
+                designs[first_curve + curve] = design
+        first_curve += len(table)
+    return designs
 
 
 def _with_designs(table: CurveTable, designs: dict[int, LabelDesign]) -> CurveTable:
+    """Return the table as an `EstimatedTable`, if any of its curves is an estimate."""
     return EstimatedTable.of(table, designs) if designs else table

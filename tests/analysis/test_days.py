@@ -77,10 +77,9 @@ def test_intervals_from_some_days_hold_the_figures_of_all_days():
     for _ in range(50):
         rows = log[log.day.isin(rng.choice(300, 28, replace=False))]
         result = compare(rows, scores=["weaker", "score"], time="time")
-        found = result.models["score"].average_precision_interval, result.difference_interval
-        held += [
-            low <= truth <= high for truth, (low, high) in zip((new, new - old), found, strict=True)
-        ]
+        ap_low, ap_high = result.models["score"].average_precision_interval
+        difference_low, difference_high = result.difference_interval
+        held += [ap_low <= new <= ap_high, difference_low <= new - old <= difference_high]
     assert held.min() >= 44
 
 
@@ -90,7 +89,7 @@ def widths(log, **options):
     point = choose_threshold(log, score="score", min_recall=0.5, **options).point
     gate = check(log, score="score", min_ap=0.1, confidence=0.95, **options)
     [challenger] = compare(log, scores=["weaker", "score"], max_flagged=2000, **options).comparisons
-    found = [
+    every_kind = [
         *(interval_of(result) for _, interval_of in FIGURES.values()),
         result.calibration.bands[4].precision_interval,
         point.precision_interval,
@@ -99,7 +98,7 @@ def widths(log, **options):
         challenger.gain_interval,
         (challenger.band.low[49], challenger.band.high[49]),
     ]
-    return np.ptp(found, axis=1)
+    return np.ptp(every_kind, axis=1)
 
 
 def test_every_interval_widens_where_days_differ():

@@ -25,9 +25,10 @@ def filled(log, pr=None, **options):
 
 
 def widths(curve):
+    """Return the widths of the intervals of AP, precision and recall."""
     point = curve.at(0.3)
-    found = curve.precision_interval(point), curve.recall_interval(point)
-    return np.ptp([curve.average_precision_interval(), *found], axis=1)
+    at_point = curve.precision_interval(point), curve.recall_interval(point)
+    return np.ptp([curve.average_precision_interval(), *at_point], axis=1)
 
 
 @pytest.mark.parametrize("kind", [ExactPR, HistogramPR])
@@ -39,8 +40,8 @@ def test_copies_of_a_row_count_as_that_row(kind):
 
 def test_a_perfect_ranking_is_as_certain_as_its_units_make_it():
     once, copies = (log.assign(score=log.label) for log in (USERS, COPIES))
-    found = widths(filled(copies, units=copies.id).curve())
-    assert found == pytest.approx(widths(filled(once).curve()), rel=0.6)
+    with_units = widths(filled(copies, units=copies.id).curve())
+    assert with_units == pytest.approx(widths(filled(once).curve()), rel=0.6)
 
 
 def test_units_merge_in_any_order_and_spelling():
@@ -57,10 +58,8 @@ def test_units_merge_in_any_order_and_spelling():
 
 
 def test_a_format_1_state_with_units_opens_whole():
-    pr, rows = (
-        streampr.load(Path(__file__).parents[1] / "state/format-1/units.state"),
-        np.arange(200),
-    )
+    pr = streampr.load(Path(__file__).parents[1] / "state/format-1/units.state")
+    rows = np.arange(200)
     again = ExactPR()
     again.update(rows % 3 == 0, rows % 7, units=[f"u{n % 50}" if n % 2 else n % 50 for n in rows])
     assert to_bytes(pr) == to_bytes(again)
@@ -70,13 +69,13 @@ def test_a_format_1_state_with_units_opens_whole():
 def test_a_log_gives_the_intervals_of_its_rows(folder, options):
     log = COPIES.assign(user="u" + COPIES.id.astype(str))
     log.to_csv("log.csv")
-    found = streampr.replay("log.csv", units="user", **options).curve()
-    assert widths(found) == pytest.approx(widths(filled(log, units=log.user).curve()))
+    curve = streampr.replay("log.csv", units="user", **options).curve()
+    assert widths(curve) == pytest.approx(widths(filled(log, units=log.user).curve()))
 
 
 def test_rows_without_a_unit_are_independent():
-    found = widths(filled(USERS, units=[None] * len(USERS)).curve())
-    assert found == pytest.approx(widths(filled(USERS).curve()), rel=0.35)
+    units_missing = widths(filled(USERS, units=[None] * len(USERS)).curve())
+    assert units_missing == pytest.approx(widths(filled(USERS).curve()), rel=0.35)
 
 
 def test_rows_with_and_without_units_do_not_mix():

@@ -81,12 +81,10 @@ def test_an_unattainable_goal_gives_the_best_attainable():
 def test_with_confidence_a_minimum_holds_at_its_lower_limit(name):
     labels, scores = model(600)
     curve = filled(ExactPR(), labels, scores, weights=1 + scores).curve()
-    interval, other = (
-        getattr(curve, f"{name}_interval"),
-        {"precision": "tp", "recall": "precision"}[name],
-    )
+    interval = getattr(curve, f"{name}_interval")
+    aim = {"precision": "tp", "recall": "precision"}[name]
     points = [p for p in map(curve.at, curve.thresholds) if interval(p, 0.9)[0] >= 0.6]
-    best = max(points, key=lambda point: getattr(point, other))
+    best = max(points, key=lambda point: getattr(point, aim))
     assert curve.choose(**{f"min_{name}": 0.6}, confidence=0.9) == best
     assert best != curve.choose(**{f"min_{name}": 0.6})
 

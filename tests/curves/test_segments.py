@@ -37,8 +37,8 @@ def test_nothing_reaches_into_the_next_segment(sizes):
     places = [
         np.flatnonzero(part > 1) + start for part, start in zip(parts, segments.starts, strict=True)
     ]
-    assert segments.first_where(values > 1).tolist() == [min(of, default=-1) for of in places]
-    assert segments.last_where(values > 1).tolist() == [max(of, default=-1) for of in places]
+    assert segments.first_where(values > 1).tolist() == [min(hits, default=-1) for hits in places]
+    assert segments.last_where(values > 1).tolist() == [max(hits, default=-1) for hits in places]
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
