@@ -1,4 +1,10 @@
-"""Isotonic regression of labels on scores, read from a curve's running totals."""
+"""Isotonic regression of labels on scores, read from a curve's running totals.
+
+Plot the positives that are flagged against the rows that are flagged, as the threshold falls. Each
+edge of that plot's upper concave hull is one *step* of the isotonic fit, and its slope is the
+step's share of positives. `from_scores.py` and `analysis/calibration.py` use the fits, and
+`allocation.py` uses the hull.
+"""
 
 from typing import NamedTuple
 
@@ -8,34 +14,75 @@ from streampr.curves.segments import Segments
 from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import Array, Floats, Indices
 
+_LEAST_WIDTH = 1e-12
+"""As a share of a curve's mass. Points that are closer differ by rounding, and have no slope."""
 
-def isotonic_fit(flagged: Floats, tp: Floats) -> tuple[Indices, Floats]:
-    """Return the points at which the fit's steps end, and the share of positives in each step.
 
-    `flagged` and `tp` are the mass of rows and of positives at falling thresholds, from nothing
-    flagged to everything. The fit is their upper convex hull: step `i` holds the rows between
-    points `ends[i]` and `ends[i + 1]`, and the shares fall strictly.
+def upper_hull(flagged: Floats, tp: Floats) -> tuple[Indices, Floats]:
+    """Return the points that are corners of the upper concave hull, and the slope of each edge.
+
+    `flagged` and `tp` are the mass of rows and of positives at falling thresholds, starting with
+    nothing flagged. Edge `i` lies between the points `corners[i]` and `corners[i + 1]`, and the
+    slopes fall strictly.
     """
-    ends, _ = _hulls(flagged, tp, Segments.single(len(flagged)))
-    return ends, np.diff(tp[ends]) / np.diff(flagged[ends])
+    corners, _ = _hull_corners(flagged, tp, Segments.single(len(flagged)))
+    return corners, np.diff(tp[corners]) / np.diff(flagged[corners])
 
 
-def _hulls(flagged: Floats, tp: Floats, segments: Segments) -> tuple[Indices, Segments]:
-    """Return the points on each segment's upper convex hull, and the segments that they form."""
+def _hull_corners(flagged: Floats, tp: Floats, segments: Segments) -> tuple[Indices, Segments]:
+    """Return the corners of each segment's upper concave hull, and the segments that they form.
+
+    This is the pool-adjacent-violators algorithm. Each round drops all the points at which the
+    slope fails to fall, which pools the edges on either side of them.
+    """
     is_last = np.zeros(len(flagged), bool)
     is_last[segments.ends - 1] = True
-    rise = segments.following(flagged) - flagged
-    ends = np.flatnonzero(is_last | (rise > 1e-12 * segments.repeat(flagged[is_last])))
+    width_to_next = segments.following(flagged) - flagged
+    has_width = width_to_next > _LEAST_WIDTH * segments.repeat(flagged[is_last])
+    corners = np.flatnonzero(is_last | has_width)
     while True:
-        with np.errstate(all="ignore"):  # The shares from one curve to the next mean nothing.
-            shares = np.diff(tp[ends]) / np.diff(flagged[ends])
-        is_kept = is_last[ends]
-        is_kept[1:] |= is_last[ends[:-1]]  # Each curve's first point.
+        with np.errstate(all="ignore"):  # The slopes from one curve to the next mean nothing.
+            slopes = np.diff(tp[corners]) / np.diff(flagged[corners])
+        # Each curve keeps its last point and its first, which follows another curve's last.
+        is_kept = is_last[corners]
+        is_kept[1:] |= is_last[corners[:-1]]
         is_kept[:1] = True
-        is_kept[1:-1] |= shares[:-1] > shares[1:]
+        is_kept[1:-1] |= slopes[:-1] > slopes[1:]
         if is_kept.all():
-            return ends, segments.kept(ends)
-        ends = ends[is_kept]
+            return corners, segments.kept(corners)
+        corners = corners[is_kept]
+
+
+class _CurvePoints(NamedTuple):
+    """Each curve's points: flagging nothing, each positive's score from the top, flagging all."""
+
+    segments: Segments
+    scores: Floats
+    tp: Floats
+    flagged: Floats
+
+    @staticmethod
+    def from_table(table: CurveTable) -> "_CurvePoints":
+        steps = table.steps
+        segments = Segments.of_sizes(steps.segments.sizes + 2)
+        # The table's steps ascend by score, so each curve's are turned round. Its last step, at
+        # `steps.segments.ends - 1`, comes to lie at `segments.starts + 1`.
+        places = steps.segments.repeat(segments.starts + steps.segments.ends)
+        places = places - np.arange(len(steps.tp))
+
+        def column(at_steps: Array, first: float, last: Floats | float) -> Floats:
+            values = np.full(segments.edges[-1], first)
+            values[places] = at_steps
+            values[segments.ends - 1] = last
+            return values
+
+        total_mass = table.positive_rows.totals + table.negative_rows.totals
+        return _CurvePoints(
+            segments=segments,
+            scores=column(steps.positives.scores, first=np.inf, last=-np.inf),
+            tp=column(steps.tp, first=0.0, last=table.positive_rows.totals),
+            flagged=column(steps.tp + steps.fp, first=0.0, last=total_mass),
+        )
 
 
 class IsotonicFits(NamedTuple):
@@ -45,32 +92,27 @@ class IsotonicFits(NamedTuple):
     lows: Floats
     """The lowest score of each step, which is minus infinity for a curve's last."""
     chances: Floats
+    """The share of positives in each step."""
     mass: Floats
+    """The mass of the rows in each step."""
 
     @staticmethod
     def of(table: CurveTable) -> "IsotonicFits":
-        steps = table.steps
-        is_fitted = table.positives > 0
-        # A curve's points are those of its steps, between flagging nothing and flagging all.
-        segments = Segments.of_sizes(steps.segments.sizes + 2)
-        from_the_top = steps.segments.repeat(segments.starts + steps.segments.ends)
-        places = from_the_top - np.arange(len(steps.tp))
+        """Fit each curve of a table."""
+        points = _CurvePoints.from_table(table)
+        corners, hulls = _hull_corners(points.flagged, points.tp, points.segments)
 
-        def with_ends(at_steps: Array, first: float, last: Floats | float) -> Floats:
-            values = np.full(segments.edges[-1], first)
-            values[places] = at_steps
-            values[segments.ends - 1] = last
-            return values
-
-        scores = with_ends(steps.positives.scores, np.inf, -np.inf)
-        tp = with_ends(steps.tp, 0.0, table.positive_rows.totals)
-        rows = table.positive_rows.totals + table.negative_rows.totals
-        flagged = with_ends(steps.tp + steps.fp, 0.0, rows)
-        corners, hulls = _hulls(flagged, tp, segments)
-
-        ends_a_step = np.array(hulls.repeat(is_fitted))
+        # Each corner but a hull's first ends a step, which starts at the corner before it.
+        ends_a_step = hulls.repeat(table.positives > 0).copy()
         ends_a_step[hulls.starts] = False
-        kept = np.flatnonzero(ends_a_step)
-        ends, starts = corners[kept], corners[kept - 1]
-        mass = flagged[ends] - flagged[starts]
-        return IsotonicFits(hulls.kept(kept), scores[ends], (tp[ends] - tp[starts]) / mass, mass)
+        step_corners = np.flatnonzero(ends_a_step)
+        starts = corners[step_corners - 1]
+        ends = corners[step_corners]
+        mass = points.flagged[ends] - points.flagged[starts]
+        positives = points.tp[ends] - points.tp[starts]
+        return IsotonicFits(
+            segments=hulls.kept(step_corners),
+            lows=points.scores[ends],
+            chances=positives / mass,
+            mass=mass,
+        )
