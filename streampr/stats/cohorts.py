@@ -1,6 +1,11 @@
-"""The rows that are to be estimated. Each cohort has a segment of every array here.
+"""The young rows that are to be estimated, in the form that `estimator.py` takes.
 
-Rows are counted twice: by score, and by age within coarser *strata* of scores.
+A *cohort* is the rows that one estimate is for, such as a group's rows of the last two weeks. Logs
+(`analysis/estimation.py`) and monitors (`monitoring/views.py`) build all their cohorts as one
+`Cohorts`, in whose arrays each cohort has a segment.
+
+Rows are counted twice: by score, and by age within coarser ranges of scores, the *strata*. An *age*
+here is no time, but a place on the age axis of a `Completeness`.
 """
 
 from collections.abc import Sequence
@@ -17,17 +22,22 @@ from streampr.curves.table import CurveTable
 from streampr.curves.tallies import RunsTable, distinct_scores
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 
-_STRATA = 16
+_QUANTILE_STRATA = 16
+"""The strata that quantiles make. More would follow the ages more closely, and take more memory."""
+_MOST_THRESHOLDS = 16
+"""Only the first thresholds part the strata further, which bounds the number of strata."""
+_MOST_CELLS_PER_ENTRY = 4
+"""With fewer possible cells than this for each entry, counting them is faster than sorting."""
 
 
 def strata_of(settled: Curve, thresholds: Sequence[float]) -> Floats:
     """Return the ascending scores that part the strata: thresholds, and quantiles of positives."""
-    cuts = np.multiply(settled.sign, thresholds[:_STRATA], dtype=np.float64)
+    cuts = np.multiply(settled.sign, thresholds[:_MOST_THRESHOLDS], dtype=np.float64)
     positives = settled.steps.positives
     if not len(positives):
         return np.unique(cuts)
     running_mass = positives.masses().cumsum()
-    levels = np.arange(1, _STRATA) / _STRATA
+    levels = np.arange(1, _QUANTILE_STRATA) / _QUANTILE_STRATA
     quantiles = positives.scores[running_mass.searchsorted(levels * running_mass[-1])]
     return np.union1d(quantiles, cuts)
 
@@ -36,6 +46,7 @@ class AgedRows(NamedTuple):
     """Rows of any cohorts, in any order. An entry may stand for several rows."""
 
     cohorts: Indices
+    """The number of each entry's cohort."""
     ages: Indices
     """Places among the ages for which the share of labels that has come is known."""
     scores: Array
@@ -43,31 +54,38 @@ class AgedRows(NamedTuple):
 
     @staticmethod
     def concatenated(parts: Sequence["AgedRows"]) -> "AgedRows":
+        """Return the entries of some parts, one part after another. There may be no parts."""
         no_places = np.empty(0, np.intp)
-        no_rows = AgedRows(no_places, no_places, np.empty(0), np.empty(0))
-        return AgedRows._make(map(np.concatenate, zip(no_rows, *parts, strict=True)))
+        no_rows = AgedRows(cohorts=no_places, ages=no_places, scores=np.empty(0), mass=np.empty(0))
+        by_column = zip(no_rows, *parts, strict=True)
+        return AgedRows._make(map(np.concatenate, by_column))
 
     def take(self, rows: Indices | Bools) -> "AgedRows":
+        """Return some of the entries, given their places or a mask."""
         return AgedRows._make(column[rows] for column in self)
 
     def by_stratum(self, edges: Floats) -> "AgedRows":
         """Return one entry for each cohort, age and stratum that has mass, in that order.
 
-        The score of an entry is the lowest of its stratum.
+        `edges` has the lowest score of each stratum but the first. The score of an entry in the
+        result is the lowest of its stratum.
         """
         lows = np.append(-np.inf, edges)
+        stratum_count = len(lows)
         age_count = int(self.ages.max(initial=0)) + 1
-        strata = edges.searchsorted(self.scores, "right")
-        cells = (self.cohorts * age_count + self.ages) * len(lows) + strata
-        cells, mass = _summed_by_cell(cells, self.mass)
-        cohort_ages, strata = np.divmod(cells, len(lows))
-        cohorts, ages = np.divmod(cohort_ages, age_count)
-        return AgedRows(cohorts, ages, lows[strata], mass)
+        strata_of_entries = edges.searchsorted(self.scores, "right")
+        # A cell is a flat place in an array with the axes (cohort, age, stratum).
+        cells = (self.cohorts * age_count + self.ages) * stratum_count + strata_of_entries
+
+        filled_cells, mass = _summed_by_cell(cells, self.mass)
+        cohort_and_age, strata = np.divmod(filled_cells, stratum_count)
+        cohorts, ages = np.divmod(cohort_and_age, age_count)
+        return AgedRows(cohorts=cohorts, ages=ages, scores=lows[strata], mass=mass)
 
 
 def _summed_by_cell(cells: Indices, mass: Floats) -> tuple[Indices, Floats]:
     """Return the cells that have mass, ascending, and the mass of each."""
-    if cells.max(initial=0) < 4 * len(cells):  # Counting is then faster than sorting.
+    if cells.max(initial=0) < _MOST_CELLS_PER_ENTRY * len(cells):
         sums = weighted_counts(cells, mass, 0)
         distinct = np.arange(len(sums))
     else:
@@ -83,21 +101,36 @@ class AgeTable(NamedTuple):
     edges: Floats
     """The lowest score of each stratum but the first, ascending."""
     segments: Segments
+    """The cells of each cohort. The arrays below have a value for each cell."""
     ages: Indices
     strata: Indices
     mass: Floats
 
     @staticmethod
     def of(rows: AgedRows, edges: Floats, cohort_count: int) -> "AgeTable":
+        """Count rows in the strata that `edges` part."""
         cells = rows.by_stratum(edges)
-        segments = Segments.of_sizes(np.bincount(cells.cohorts, minlength=cohort_count))
-        strata = edges.searchsorted(cells.scores, "right")
-        return AgeTable(edges, segments, cells.ages, strata, cells.mass)
+        return AgeTable(
+            edges=edges,
+            segments=Segments.of_sizes(np.bincount(cells.cohorts, minlength=cohort_count)),
+            ages=cells.ages,
+            strata=edges.searchsorted(cells.scores, "right"),
+            mass=cells.mass,
+        )
+
+    @property
+    def stratum_count(self) -> int:
+        return len(self.edges) + 1
 
     def take(self, cohorts: Indices) -> "AgeTable":
+        """Return the table of some of the cohorts."""
         cells, segments = self.segments.take(cohorts)
         return AgeTable(
-            self.edges, segments, self.ages[cells], self.strata[cells], self.mass[cells]
+            edges=self.edges,
+            segments=segments,
+            ages=self.ages[cells],
+            strata=self.strata[cells],
+            mass=self.mass[cells],
         )
 
 
@@ -111,17 +144,29 @@ class EarlyPositives(NamedTuple):
 
     @staticmethod
     def of(rows: AgedRows, cohort_count: int) -> "EarlyPositives":
+        """Sort known positives by cohort and score."""
         order, segments = order_by_curve(rows.scores, rows.cohorts, cohort_count)
-        return EarlyPositives(segments, rows.ages[order], rows.scores[order], rows.mass[order])
+        return EarlyPositives(
+            segments=segments,
+            ages=rows.ages[order],
+            scores=rows.scores[order],
+            mass=rows.mass[order],
+        )
 
     def take(self, cohorts: Indices) -> "EarlyPositives":
+        """Return the positives of some of the cohorts."""
         rows, segments = self.segments.take(cohorts)
-        return EarlyPositives(segments, self.ages[rows], self.scores[rows], self.mass[rows])
+        return EarlyPositives(
+            segments=segments, ages=self.ages[rows], scores=self.scores[rows], mass=self.mass[rows]
+        )
 
     def places_among(self, lows: Floats, segments: Segments) -> Indices:
-        """Return the bin of each positive, given the lowest score of each cohort's bins."""
-        above = segments.search(lows, self.scores, self.segments, "right")
-        return np.maximum(above - 1, self.segments.repeat(segments.starts))
+        """Return the bin of each positive, given the lowest score of each cohort's bins.
+
+        A positive that lies below its cohort's first bin is put in that bin.
+        """
+        bins = segments.search(lows, self.scores, self.segments, "right") - 1
+        return np.maximum(bins, self.segments.repeat(segments.starts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +174,7 @@ class Cohorts:
     """Rows whose labels are not all there. Each cohort has an entry for each score, or each bin."""
 
     segments: Segments
+    """The entries of each cohort. The next three arrays have a value for each entry."""
     scores: Floats
     """They ascend within each cohort, and are already multiplied by `sign`."""
     mass: Floats
@@ -139,8 +185,11 @@ class Cohorts:
     row_weight: Floats
     """The weight of a typical row of each cohort."""
     has_float32: Bools
+    """Which cohorts have scores that came as float32, which decides how thresholds cut them."""
     sign: float
+    """It is -1 if a lower score means a likelier positive, and otherwise 1."""
     by_age: AgeTable
+    """The same rows once more, by age and stratum."""
     early_positives: EarlyPositives
     """The known positives once more, with their ages. They may be a sample."""
 
@@ -148,7 +197,7 @@ class Cohorts:
     def of_table(
         table: CurveTable, rows: Indices, by_age: AgeTable, early_positives: EarlyPositives
     ) -> "Cohorts":
-        """Take curves whose positives are the known ones, and whose negatives are all the rest."""
+        """Build cohorts from curves that count every row but the known positives as a negative."""
         scores, segments = distinct_scores([table.positive_rows, table.negative_rows])
         known_positives = _mass_at(scores, segments, table.positive_rows)
         other_rows = _mass_at(scores, segments, table.negative_rows)
@@ -169,18 +218,20 @@ class Cohorts:
     def of_all_rows(
         rows: RunsTable, by_age: AgeTable, early_positives: EarlyPositives
     ) -> "Cohorts":
-        """Take unweighted rows, which may be binned, and the known positives among them."""
+        """Build cohorts from unweighted rows, which may be binned, and the positives among them."""
         distinct, _ = rows.distinct()
         segments = distinct.segments
         scores = distinct.tally.scores.astype(np.float64)
         places = early_positives.places_among(scores, segments)
-        has_rows = early_positives.segments.repeat(segments.sizes > 0)
-        known_mass = early_positives.mass[has_rows]
+        cohort_has_rows = early_positives.segments.repeat(segments.sizes > 0)
+        known_positives = weighted_counts(
+            places[cohort_has_rows], early_positives.mass[cohort_has_rows], len(scores)
+        )
         return Cohorts(
             segments=segments,
             scores=scores,
             mass=distinct.tally.masses(),
-            known_positives=weighted_counts(places[has_rows], known_mass, len(scores)),
+            known_positives=known_positives,
             rows=by_age.segments.sum(by_age.mass).astype(np.intp),
             row_weight=np.ones(len(segments)),
             has_float32=np.zeros(len(segments), bool),
@@ -194,10 +245,11 @@ class Cohorts:
 
     @cached_property
     def mass_at_or_above(self) -> Floats:
+        """The mass of each entry, and of its cohort's entries with higher scores."""
         return self.segments.suffix_sums(self.mass)
 
     def take(self, cohorts: Indices) -> "Cohorts":
-        """Return the cohorts at some ascending places."""
+        """Return the cohorts at some places, which ascend and do not repeat."""
         if len(cohorts) == len(self):
             return self
         entries, segments = self.segments.take(cohorts)
@@ -217,7 +269,7 @@ class Cohorts:
 
 def _mass_at(scores: Array, segments: Segments, rows: RunsTable) -> Floats:
     """Return the mass at each of the scores, which include all the scores of the rows."""
-    # Differences of running sums would lose a light row below heavy ones.
+    # Differences of running sums would lose a light row below heavy rows.
     distinct, _ = rows.distinct()
     places = segments.search(scores, distinct.tally.scores, distinct.segments, "left")
     return weighted_counts(places, distinct.tally.masses(), len(scores))

@@ -1,6 +1,8 @@
-"""What rows are expected to show once their labels have come: one cohort at a time, and as columns.
+"""What rows are expected to show once their labels have come: the results of `estimator.py`.
 
-A *cohort* is the rows that one estimate is for, such as a group's rows of the last two weeks.
+A *cohort* is the rows that one estimate is for, such as a group's rows of the last two weeks. Users
+see one cohort at a time: an `Estimate` is by one method, and an `Estimated` holds the estimates by
+both methods. `EstimateColumns` and `EstimatedColumns` hold the same for many cohorts, as arrays.
 """
 
 import math
@@ -45,8 +47,8 @@ class Estimate:
     average_precision: float
     average_precision_interval: Interval
     standard_error: float
-    """That of the AP, which from early labels errs on the large side. The interval also allows for
-    the rows that no label speaks for yet."""
+    """The standard error of the AP, which from early labels errs on the large side. The interval
+    also allows for the rows that are too young for any label."""
     points: tuple[EstimatedPoint, ...]
     """One for each threshold that was asked for."""
 
@@ -90,9 +92,9 @@ class EstimateColumns(NamedTuple):
 
     @staticmethod
     def of_rows(estimates: Sequence[Estimate]) -> "EstimateColumns":
-        """Take one or more estimates that have the same thresholds."""
+        """Return the columns of one or more estimates that have the same thresholds."""
         points = [point for estimate in estimates for point in estimate.points]
-        shape = len(estimates), len(estimates[0].points)
+        shape = (len(estimates), len(estimates[0].points))  # (cohort, threshold)
         return EstimateColumns(
             positives=np.array([row.positives for row in estimates]),
             average_precision=np.array([row.average_precision for row in estimates]),
@@ -116,9 +118,11 @@ class EstimateColumns(NamedTuple):
 
     @staticmethod
     def concatenated(parts: Sequence["EstimateColumns"]) -> "EstimateColumns":
+        """Return the cohorts of one or more parts, one part after another."""
         return EstimateColumns._make(map(np.concatenate, zip(*parts, strict=True)))
 
     def take(self, cohorts: Indices) -> "EstimateColumns":
+        """Return the estimates of some of the cohorts."""
         return EstimateColumns._make(column[cohorts] for column in self)
 
     def put(self, cohorts: Indices, estimates: "EstimateColumns") -> None:
@@ -127,17 +131,21 @@ class EstimateColumns(NamedTuple):
             column[cohorts] = values
 
     def at(self, cohort: int) -> Estimate:
-        thresholds = range(self.threshold.shape[1])
+        """Return the estimate of one cohort."""
+        _, threshold_count = self.threshold.shape
         return Estimate(
             positives=self.positives.item(cohort),
-            average_precision=_figure(self.average_precision.item(cohort)),
-            average_precision_interval=_interval(self.average_precision_interval[cohort]),
-            standard_error=_figure(self.standard_error.item(cohort)),
-            points=tuple(self._point(cohort, place) for place in thresholds),
+            average_precision=_with_shared_nan(self.average_precision.item(cohort)),
+            average_precision_interval=_interval_from_array(
+                self.average_precision_interval[cohort]
+            ),
+            standard_error=_with_shared_nan(self.standard_error.item(cohort)),
+            points=tuple(self._point(cohort, place) for place in range(threshold_count)),
         )
 
     def _point(self, cohort: int, place: int) -> EstimatedPoint:
-        cell = cohort, place
+        """Return one cohort's point at the threshold that has this place."""
+        cell = (cohort, place)
         return EstimatedPoint(
             threshold=self.threshold.item(cell),
             flagged=self.flagged.item(cell),
@@ -145,10 +153,10 @@ class EstimateColumns(NamedTuple):
             fp=self.fp.item(cell),
             fn=self.fn.item(cell),
             tn=self.tn.item(cell),
-            precision=_figure(self.precision.item(cell)),
-            precision_interval=_interval(self.precision_interval[cell]),
-            recall=_figure(self.recall.item(cell)),
-            recall_interval=_interval(self.recall_interval[cell]),
+            precision=_with_shared_nan(self.precision.item(cell)),
+            precision_interval=_interval_from_array(self.precision_interval[cell]),
+            recall=_with_shared_nan(self.recall.item(cell)),
+            recall_interval=_interval_from_array(self.recall_interval[cell]),
         )
 
 
@@ -159,11 +167,13 @@ class EstimatedColumns(NamedTuple):
     from_scores: EstimateColumns | None
     from_early_labels: EstimateColumns | None
     verdicts: Indices
+    """Each is `DISAGREE`, `AGREE` or `UNCLEAR`."""
     allows_for_days: Bools
     """Whether the intervals from scores allow for the scatter between days."""
 
     @staticmethod
     def of_rows(cohorts: Sequence[Estimated]) -> "EstimatedColumns":
+        """Return the columns of some cohorts."""
         from_scores = [cohort.from_scores for cohort in cohorts if cohort.from_scores]
         early = [cohort.from_early_labels for cohort in cohorts if cohort.from_early_labels]
         return EstimatedColumns(
@@ -176,6 +186,7 @@ class EstimatedColumns(NamedTuple):
 
     @staticmethod
     def concatenated(parts: Sequence["EstimatedColumns"]) -> "EstimatedColumns":
+        """Return the cohorts of one or more parts, one part after another."""
         if len(parts) == 1:
             return parts[0]
         from_scores = [part.from_scores for part in parts if part.from_scores]
@@ -189,6 +200,7 @@ class EstimatedColumns(NamedTuple):
         )
 
     def take(self, cohorts: Indices) -> "EstimatedColumns":
+        """Return the estimates of some of the cohorts."""
         from_scores = self.from_scores
         early = self.from_early_labels
         return EstimatedColumns(
@@ -200,6 +212,7 @@ class EstimatedColumns(NamedTuple):
         )
 
     def at(self, cohort: int) -> Estimated:
+        """Return the estimates of one cohort."""
         from_scores = self.from_scores
         early = self.from_early_labels
         return Estimated(
@@ -211,16 +224,32 @@ class EstimatedColumns(NamedTuple):
         )
 
 
+def clipped_intervals(low: Floats, high: Floats) -> Floats:
+    """Return a column of intervals, with the two ends on the last axis, cut off at 0 and 1."""
+    intervals: Floats = np.stack([low, high], axis=-1).clip(0, 1)
+    return intervals
+
+
+def interval_ends(intervals: Floats) -> tuple[Floats, Floats]:
+    """Return the low ends and the high ends of a column of intervals."""
+    return intervals[..., 0], intervals[..., 1]
+
+
 def as_intervals(ends: Floats) -> Intervals:
     """Return a column of intervals flat: cohort by cohort, and within a cohort by threshold."""
-    return Intervals(low=ends[..., 0].ravel(), high=ends[..., 1].ravel())
+    low, high = interval_ends(ends)
+    return Intervals(low=low.ravel(), high=high.ravel())
 
 
-def _figure(value: float) -> float:
-    """Return any NaN as the one `math.nan`, so that equal estimates compare equal."""
+def _with_shared_nan(value: float) -> float:
+    """Return a value, or the object `math.nan` for any NaN, so that equal estimates compare equal.
+
+    NaN is unequal to itself, but tuples take an object to be equal to itself without asking it.
+    """
     return math.nan if math.isnan(value) else value
 
 
-def _interval(ends: Floats) -> Interval:
+def _interval_from_array(ends: Floats) -> Interval:
+    """Return an array of two ends as a pair of Python floats."""
     low, high = ends.tolist()
-    return _figure(low), _figure(high)
+    return _with_shared_nan(low), _with_shared_nan(high)

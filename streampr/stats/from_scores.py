@@ -1,4 +1,8 @@
-"""The positives that are expected if a score means what it did in the settled rows."""
+"""The positives that are expected if a score means what it did in the settled rows.
+
+`estimator.py` calls this. The settled rows give a *calibration*, which is the chance of a positive
+at each score. Each young row then counts as that much of a positive.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,11 +23,12 @@ class CalibrationMaps:
     """For each of some curves, the chance of a positive as a rising step function of the score."""
 
     segments: Segments
+    """The steps of each curve."""
     lows: Floats
     """The lowest score of each step. A curve's steps ascend from minus infinity."""
     chances: Floats
-    rows: Floats
-    """The effective number of rows that each chance is based on."""
+    effective_rows: Floats
+    """The rows that each chance is based on, by Kish's formula: (Σ weight)² / Σ weight²."""
 
     @staticmethod
     def of(table: CurveTable) -> "CalibrationMaps":
@@ -35,16 +40,20 @@ class CalibrationMaps:
         squares_above = table.positive_rows.squared.mass_above(lows, segments, inclusive=True)
         squares_above += table.negative_rows.squared.mass_above(lows, segments, inclusive=True)
         squares = squares_above - segments.following(squares_above)
-        rows = fits.mass[ascending] ** 2 / squares
-        return CalibrationMaps(segments, lows, fits.chances[ascending], rows)
+        return CalibrationMaps(
+            segments=segments,
+            lows=lows,
+            chances=fits.chances[ascending],
+            effective_rows=fits.mass[ascending] ** 2 / squares,
+        )
 
     def plus(self, other: "CalibrationMaps") -> "CalibrationMaps":
-        """Return these calibrations, followed by the others."""
+        """Return these calibrations, followed by the other calibrations."""
         return CalibrationMaps(
             segments=Segments.concatenated([self.segments, other.segments]),
             lows=np.append(self.lows, other.lows),
             chances=np.append(self.chances, other.chances),
-            rows=np.append(self.rows, other.rows),
+            effective_rows=np.append(self.effective_rows, other.effective_rows),
         )
 
     def steps_of(self, scores: Floats, curves: Indices) -> Indices:
@@ -56,42 +65,54 @@ class CalibrationMaps:
     def _sort_keys(self, scores: Floats, curves: Indices) -> Indices:
         """Return integers that sort by curve and then by score, so that one search serves all."""
         ranks = self._distinct_lows.searchsorted(scores, "right")
-        return curves * (len(self._distinct_lows) + 1) + ranks
+        rank_count = len(self._distinct_lows) + 1
+        return curves * rank_count + ranks
 
     @cached_property
     def _distinct_lows(self) -> Floats:
+        """The lows of all curves together, ascending."""
         return np.unique(self.lows)
 
     @cached_property
     def _step_keys(self) -> Indices:
+        """The sort key of each step's low. They ascend."""
         return self._sort_keys(self.lows, self.segments.owners)
 
 
 def expected_outcome(
     cohorts: Cohorts, calibrations: CalibrationMaps, curves: Indices, days: DayNoise | None
 ) -> Outcome:
-    """Count each row as its chance of being positive, by the curve that calibrates its cohort."""
+    """Count each row as its chance of being positive. `curves` has each cohort's calibration.
+
+    The outcome's variance has up to three parts. Each young row's label has the variance p (1 - p).
+    Each step's chance was learnt from n rows, and has the variance p (1 - p) / n. And with `days`,
+    the chances may shift from day to day.
+    """
     segments = cohorts.segments
     steps = calibrations.steps_of(cohorts.scores, segments.repeat(curves))
     chances = calibrations.chances[steps]
-    settled_rows = calibrations.rows[steps]
+    settled_rows = calibrations.effective_rows[steps]
 
-    # Half a row of each class, so that a step whose rows were all alike is not held certain.
-    smoothed = (chances * settled_rows + 0.5) / (settled_rows + 1)
-    label_variance = smoothed * (1 - smoothed)
+    # Half a row of each class is added, so that a step whose rows were all alike is not certain.
+    smoothed_chances = (chances * settled_rows + 0.5) / (settled_rows + 1)
+    label_variance = smoothed_chances * (1 - smoothed_chances)
     mass_variance = cohorts.mass * label_variance
+
     # The error of a step's chance is shared by all of a cohort's scores in that step.
-    by_step, steps_of_cohorts = segments.ties(steps)
-    chance_variance = label_variance[by_step.starts] / settled_rows[by_step.starts]
-    day_variance = None if days is None else days.variance_at(cohorts.scores, segments.owners)
+    scores_of_steps, steps_of_cohorts = segments.ties(steps)
+    step_starts = scores_of_steps.starts
+    chance_variance = label_variance[step_starts] / settled_rows[step_starts]
+
+    day_variance = None if days is None else days.variance_function(cohorts.scores, segments.owners)
 
     def variance(slopes: Floats) -> Floats:
         from_labels = cohorts.row_weight * segments.sum(mass_variance * slopes**2)
-        slopes_in_chances = np.add.reduceat(cohorts.mass * slopes, by_step.starts)
+        slopes_in_chances = np.add.reduceat(cohorts.mass * slopes, step_starts)
         from_calibration = steps_of_cohorts.sum(chance_variance * slopes_in_chances**2)
         if day_variance is None:
             return from_labels + from_calibration
-        from_days = day_variance(cohorts.mass * chances * (1 - chances) * slopes)
-        return from_labels + from_calibration + from_days
+        # A shift of 1 on the logit scale moves a chance p by p (1 - p).
+        slopes_in_shifts = cohorts.mass * chances * (1 - chances) * slopes
+        return from_labels + from_calibration + day_variance(slopes_in_shifts)
 
-    return Outcome(positives=cohorts.mass * chances, per_row=chances, variance=variance)
+    return Outcome(positives=cohorts.mass * chances, row_contribution=chances, variance=variance)
