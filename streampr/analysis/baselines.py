@@ -1,4 +1,9 @@
-"""The earlier model that `check` measures a drop from, and which of its curves each group meets."""
+"""The *baseline* of `check`: the saved state of an earlier model, from which a drop is measured.
+
+The *judged* curves are those of the new rows: all rows, each group, or each class. The baseline may
+have finer groups than they do, other periods, or its classes in another order. `Baselines` finds
+the baseline's curve for each judged curve.
+"""
 
 from typing import NamedTuple
 
@@ -15,102 +20,163 @@ from streampr.inputs.errors import InputError, listed
 from streampr.inputs.keys import Grouping, Key, parts_of, respelt
 from streampr.inputs.numbers import USUAL_CONFIDENCE
 
-_NO_WEIGHT, _UNNAMED = "no weight", "weights"
+NO_BASELINE = -1
+"""Stands in place of the index of a baseline's curve, for a group that the baseline lacks.
+
+As an index it reaches the last entry, so a column gets one more entry for such groups.
+"""
+_NO_WEIGHT = "no weight"
+_UNNAMED_WEIGHTS = "weights"
+"""These two describe a state's weights in a message, where there is no column to name."""
 
 
 class Baselines(NamedTuple):
+    """The baseline's figures, matched to the curves that are judged."""
+
     measured: Measurements
-    places: Indices
-    """For each curve that is judged, its baseline's place among those, or -1 if it has none."""
+    """The figures of the baseline's curves. Several judged curves may share one of those curves."""
+    index_of_baseline: Indices
+    """For each judged curve, the index in `measured` of its baseline, or `NO_BASELINE`."""
 
     @staticmethod
-    def of_all_rows(baseline: Accumulator, count: int = 1) -> "Baselines":
-        """Have so many curves all meet the baseline as a whole."""
+    def from_all_rows(baseline: Accumulator, curve_count: int = 1) -> "Baselines":
+        """Return the baseline as a whole, for each of so many judged curves."""
         measured = Measurements.from_all_rows(baseline, USUAL_CONFIDENCE)
-        return Baselines(measured, np.zeros(count, np.intp))
+        return Baselines(measured=measured, index_of_baseline=np.zeros(curve_count, np.intp))
 
     @staticmethod
-    def of_groups(baseline: Accumulator, groups: KeyedCurves, grouping: Grouping) -> "Baselines":
-        """Each period of a group has the baseline of the group."""
-        has_queries = grouping.has_queries
-        grouping = grouping.without_queries
-        if grouping.every and not grouping.by:
-            return Baselines.of_all_rows(baseline, len(groups))
-        ours = [name.casefold() for name in grouping.by]
-        saved = baseline._grouping or Grouping()
-        theirs = [name.casefold() for name in saved.without_queries.by]
-        # Groups that were made in Python have no names, and are taken to be the same.
-        lacks_columns = saved.names and grouping.names and not set(ours) <= set(theirs)
-        if not isinstance(baseline, GroupedPR) or lacks_columns:
-            names = listed(saved.without_queries.names) or "nothing"
-            raise InputError(
-                f"The baseline has groups by {names}, and not by {listed(grouping.names)}.",
-                "Save it with the same `by=`.",
-            )
-        grouping.require_ranges_of(saved, "The baseline")
-        columns = [theirs.index(name) for name in ours if name in theirs]
-        width = len(ours) or None
-        coarser = Grouping()
-        if has_queries:
-            columns.append(len(theirs))
-            coarser = Grouping((*ours, saved.by[-1]), has_queries=True)
+    def from_groups(baseline: Accumulator, groups: KeyedCurves, grouping: Grouping) -> "Baselines":
+        """Return the baseline of each judged group. `grouping` is that of the judged rows.
 
-        def rolled_up(key: Key) -> Key:
-            parts = parts_of(key)
-            return respelt(tuple(parts[column] for column in columns) if columns else parts[:width])
+        Periods are not matched, as the baseline is of an earlier time. So each period of a group
+        is set against all the baseline's rows of that group.
+        """
+        judged = grouping.without_queries
+        if judged.every and not judged.by:
+            return Baselines.from_all_rows(baseline, len(groups))
+        merged = _merge_to_match(_require_groups(baseline, judged), grouping)
+        measured = Measurements.from_groups(merged, USUAL_CONFIDENCE)
 
-        regrouped = baseline._regrouped(coarser, {key: rolled_up(key) for key in baseline})
-        measured = Measurements.from_groups(regrouped, USUAL_CONFIDENCE)
-        known = {parts_of(key): place for key, place in measured.curves.index_by_key.items()}
-        places = [known.get(parts_of(respelt(parts_of(key)[:width])), -1) for key in groups.keys]
-        return Baselines(measured, np.array(places, np.intp))
+        index_of_parts = {parts_of(key): index for index, key in enumerate(measured.curves.keys)}
+        indices = []
+        for key in groups.keys:
+            group_key = respelt(_parts_without_period(key, judged))
+            indices.append(index_of_parts.get(parts_of(group_key), NO_BASELINE))
+        return Baselines(measured=measured, index_of_baseline=np.array(indices, np.intp))
 
-    def of_classes(self, judged: ClassCurves) -> "Baselines":
-        """Take the classes of the curves that these are the baselines of, and return theirs."""
+    def for_classes(self, judged: ClassCurves) -> "Baselines":
+        """Return the baseline of each class's curve. `judged` has the judged curves' classes."""
         assert isinstance(self.measured.mean, MacroMean)
         earlier = self.measured.mean.classes
-        column_of = {label: column for column, label in enumerate(earlier.labels)}
-        by_class = earlier.places[:, [column_of[label] for label in judged.labels]]
-        # The last row is for the groups that have no baseline.
-        by_class = np.vstack([by_class, np.full(len(judged.labels), -1)])
-        places = np.empty(len(judged.curves), np.intp)
-        places[judged.places] = by_class[self.places]
-        return Baselines(Measurements(earlier.curves, USUAL_CONFIDENCE), places)
+        # The baseline has the same classes, but may list them in another order.
+        column_of_label = {label: column for column, label in enumerate(earlier.labels)}
+        columns = [column_of_label[label] for label in judged.labels]
+        # The axes are (baseline's group, class), and `NO_BASELINE` reaches the added last row.
+        earlier_places = np.vstack([earlier.places[:, columns], np.full(len(columns), NO_BASELINE)])
+        indices = np.empty(len(judged.curves), np.intp)
+        indices[judged.places] = earlier_places[self.index_of_baseline]
+        measured = Measurements(earlier.curves, USUAL_CONFIDENCE)
+        return Baselines(measured=measured, index_of_baseline=indices)
 
     @property
     def is_sampled(self) -> Bools:
-        return np.append(self.measured.table.is_sampled, False)[self.places]
+        """Which judged curves have a baseline that stands for more rows than were counted."""
+        return np.append(self.measured.table.is_sampled, False)[self.index_of_baseline]
 
-    def of_each(self, column: Floats) -> Floats:
-        """Return a column of the table for each curve that is judged, or NaN for one without."""
-        return np.append(column, np.nan)[self.places]
+    def for_judged_curves(self, column: Floats) -> Floats:
+        """Return a column of `measured` for each judged curve, with NaN if it has no baseline."""
+        return np.append(column, np.nan)[self.index_of_baseline]
+
+
+def _require_groups(baseline: Accumulator, judged: Grouping) -> GroupedPR:
+    """Return the baseline, or raise unless it is grouped by all the `by` columns of `judged`."""
+    saved = baseline._grouping or Grouping()
+    # Groups that were made in Python have no names, and are taken to be the same.
+    both_are_named = bool(saved.names and judged.names)
+    lacks_columns = both_are_named and not set(_group_columns(judged)) <= set(_group_columns(saved))
+    if not isinstance(baseline, GroupedPR) or lacks_columns:
+        saved_names = listed(saved.without_queries.names) or "nothing"
+        raise InputError(
+            f"The baseline has groups by {saved_names}, and not by {listed(judged.names)}.",
+            "Save it with the same `by=`.",
+        )
+    judged.require_ranges_of(saved, "The baseline")
+    return baseline
+
+
+def _merge_to_match(baseline: GroupedPR, grouping: Grouping) -> GroupedPR:
+    """Merge the baseline's periods, and its groups by any column that `grouping` lacks.
+
+    The parts of the new keys are in the order of `grouping`. Queries stay apart, as the last part.
+    """
+    saved = baseline._grouping
+    saved_columns = _group_columns(saved)
+    judged_columns = _group_columns(grouping)
+    kept_parts = [saved_columns.index(name) for name in judged_columns if name in saved_columns]
+    new_grouping = Grouping()
+    if grouping.has_queries:
+        kept_parts.append(len(saved_columns))  # The query follows the other columns of `by`.
+        query_column = saved.by[-1]
+        new_grouping = Grouping(by=(*judged_columns, query_column), has_queries=True)
+
+    def new_key(key: Key) -> Key:
+        if not kept_parts:  # One side's groups have no names, so the parts go by their position.
+            return respelt(_parts_without_period(key, grouping.without_queries))
+        parts = parts_of(key)
+        return respelt(tuple(parts[place] for place in kept_parts))
+
+    return baseline._regrouped(new_grouping, {key: new_key(key) for key in baseline})
+
+
+def _group_columns(grouping: Grouping) -> list[str]:
+    """Return the columns of `by`, without that of the queries, as names that ignore case."""
+    return [name.casefold() for name in grouping.without_queries.by]
+
+
+def _parts_without_period(key: Key, judged: Grouping) -> tuple[Key, ...]:
+    """Return a key's first parts, one for each column of `by`, or all parts if `by` is empty."""
+    parts = parts_of(key)
+    return parts[: len(judged.by)] if judged.by else parts
 
 
 def require_comparable(baseline: Accumulator, rows: Accumulator) -> None:
-    """Raise if the two APs differ in more than the model, since their rows count differently."""
+    """Raise if the two APs would differ in more than the model, as their rows count differently."""
     if set(baseline.classes) != set(rows.classes):
-        theirs, ours = (listed(pr.classes) or "two classes" for pr in (baseline, rows))
-        remedy = "Save the baseline with the same `class_scores=`."
-        raise InputError(f"The baseline has {theirs}, and these rows {ours}.", remedy)
-    if (queries_of(baseline) is None) != (queries_of(rows) is None):
+        old_classes = listed(baseline.classes) or "two classes"
+        new_classes = listed(rows.classes) or "two classes"
+        cause = f"The baseline has {old_classes}, and these rows {new_classes}."
+        raise InputError(cause, "Save the baseline with the same `class_scores=`.")
+
+    baseline_is_ranked = queries_of(baseline) is not None
+    rows_are_ranked = queries_of(rows) is not None
+    if baseline_is_ranked != rows_are_ranked:
         cause = "Only one of the baseline and these rows is ranked within queries."
         raise InputError(cause, "Give `query=` for both, or for neither.")
-    remedy = "Save the baseline again with the same `weight=` and `negative_rate=`."
-    rates = [each._rule.negative_rate or 1 for each in (baseline, rows)]
-    if rates[0] != rates[1]:
-        cause = f"The baseline has the negative rate {rates[0]:g}, and these rows {rates[1]:g}."
-        raise InputError(cause, remedy)
+
+    save_again = "Save the baseline again with the same `weight=` and `negative_rate=`."
+    old_rate = baseline._rule.negative_rate or 1
+    new_rate = rows._rule.negative_rate or 1
+    if old_rate != new_rate:
+        cause = f"The baseline has the negative rate {old_rate:g}, and these rows {new_rate:g}."
+        raise InputError(cause, save_again)
+
     if baseline._rule.min_label != rows._rule.min_label:
         cause = "The baseline counts other grades as positive than these rows do."
         raise InputError(cause, "Give both the same `min_label=`.")
-    theirs, ours = _weights_of(baseline), _weights_of(rows)
-    # Rows that came from `update` may have weights, and have no name for them.
-    are_alike = theirs == ours or (_UNNAMED in (theirs, ours) and _NO_WEIGHT not in (theirs, ours))
-    if not are_alike:
-        raise InputError(f"The baseline has {theirs}, and these rows {ours}.", remedy)
+
+    old_weights = _describe_weights(baseline)
+    new_weights = _describe_weights(rows)
+    descriptions = (old_weights, new_weights)
+    # Rows that came from `update` have no name for their weights, which may thus be any column.
+    may_be_the_same = _UNNAMED_WEIGHTS in descriptions and _NO_WEIGHT not in descriptions
+    if old_weights != new_weights and not may_be_the_same:
+        cause = f"The baseline has {old_weights}, and these rows {new_weights}."
+        raise InputError(cause, save_again)
 
 
-def _weights_of(pr: Accumulator) -> str:
-    if columns := sorted({name.casefold() for name in pr.origin.values_of("weight")}):
+def _describe_weights(pr: Accumulator) -> str:
+    """Return a phrase for an accumulator's weights. Equal phrases mean the same weights."""
+    columns = sorted({name.casefold() for name in pr.origin.values_of("weight")})
+    if columns:
         return f"the weight {listed(columns)}"
-    return _UNNAMED if pr._is_weighted else _NO_WEIGHT
+    return _UNNAMED_WEIGHTS if pr._is_weighted else _NO_WEIGHT

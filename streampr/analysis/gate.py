@@ -1,4 +1,9 @@
-"""Gating a model: whether it meets some requirements, on all rows and in each group."""
+"""`check`: whether a model meets some requirements, on all rows and in each group and class.
+
+This file reads the rows, and decides which curves are judged. `requirements.py` judges them,
+`baselines.py` finds what a drop is measured from, and `decision_check.py` has the limits of a saved
+decision. The result is in `judgement.py`.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple, Unpack
@@ -6,12 +11,12 @@ from typing import NamedTuple, Unpack
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.keyed_curves import KeyedCurves
-from streampr.analysis.baselines import Baselines, require_comparable
+from streampr.analysis.baselines import NO_BASELINE, Baselines, require_comparable
 from streampr.analysis.decision_check import DecisionCheck
 from streampr.analysis.doubts import warn_about, warn_about_means
 from streampr.analysis.groups import GroupResults
-from streampr.analysis.judgement import STATUSES, CheckResult, Judgements, status_of_parts
-from streampr.analysis.macro import ByClass, MacroMean
+from streampr.analysis.judgement import STATUSES, CheckResult, Judgements, combine_statuses
+from streampr.analysis.macro import ByClass, ClassCurves, MacroMean
 from streampr.analysis.measurement import Measurements
 from streampr.analysis.outputs import check_outputs
 from streampr.analysis.parts import Parted
@@ -84,110 +89,171 @@ def check(
         confidence=confidence,
         has_decision=decision is not None,
     )
-    unusable: UnusableOption = WithoutEffect("amounts", "A check counts rows and not amounts")
-    decided = None
-    if decision is not None:
-        decided = DecisionCheck.of(decision, min_precision, min_recall)
-        options = decided.options(pr, options, intervals=confidence is not None)
+    decision_check = None
+    unusable: UnusableOption
+    if decision is None:
+        unusable = WithoutEffect("amounts", "A check counts rows and not amounts")
+    else:
         unusable = Refused("query", "A decision is for rows that are not ranked within queries")
+        decision_check = DecisionCheck.from_arguments(decision, min_precision, min_recall)
+        with_intervals = confidence is not None
+        options = decision_check.complete_options(pr, options, with_intervals=with_intervals)
+
     with asking(pr, options, [unusable]) as question:
         query = question.query
-        earlier = None
+        baseline_state = None
+        baseline_title = None
         if baseline is not None:
-            saved = Query(Log(baseline))
-            check_outputs(question.outputs, saved.files)
-            earlier = _baseline_in(saved, query)
-        rows, parted, counts = _read(query, requirements, decided)
-        if earlier is not None:
-            require_comparable(earlier, rows)
-        _require_judgeable(rows, requirements, each_class)
+            baseline_query = Query(Log(baseline))
+            check_outputs(question.outputs, baseline_query.files)
+            baseline_state = _load_baseline(baseline_query, query)
+            baseline_title = baseline_query.title
+        rows = _read_rows(query, requirements, decision_check)
+        if baseline_state is not None:
+            require_comparable(baseline_state, rows.pr)
+        _require_judgeable(rows.pr, requirements, each_class)
 
-        whole = Measurements.from_all_rows(rows, requirements.level)
-        by_key = None
-        if by_group or (query.grouping is not None and query.grouping.without_queries.names):
-            by_key = Measurements.from_groups(_with_groups(rows), requirements.level)
-        parts = 1 if by_key is None else 1 + len(by_key.curves)
-        if each_class or decided:
-            parts *= 1 + len(rows.classes)
-        judge = _Judge(requirements, each_class, parts, decided, parted)
+        whole = Measurements.from_all_rows(rows.pr, requirements.level)
+        groups = None
+        if by_group or _has_named_groups(query.grouping):
+            groups = Measurements.from_groups(_require_groups(rows.pr), requirements.level)
+        judge = _Judge(
+            requirements=requirements,
+            decision_check=decision_check,
+            each_class=each_class,
+            baseline=baseline_state,
+            rows=rows,
+            whole=whole,
+            groups=groups,
+        )
+        result = replace(judge.result(), baseline=baseline_title)
 
-        baselines = None if earlier is None else Baselines.of_all_rows(earlier)
-        of_all_rows = judge.judged(whole, baselines)
-        result = of_all_rows.row(0)
-        if by_key is not None and rows._grouping is not None:
-            baselines = _baselines_of_groups(earlier, by_key.curves, rows._grouping)
-            groups = judge.judged(by_key, baselines)
-            worst = min(status_of_parts(groups.status).item(), of_all_rows.status.item())
-            grouping = rows._grouping.without_queries
-            result = replace(
-                result, status=STATUSES[worst], groups=GroupResults(groups), grouping=grouping
-            )
-        if baseline is not None:
-            result = replace(result, baseline=saved.title)
-        if decided is not None:
-            common = None if decided.decision.by else decided.decision.threshold
-            result = replace(result, policy=decided.policy, threshold=common)
         warn_about_means(result.measured)
         if not isinstance(whole.mean, QueryMean):
-            warn_about(result.measured.curve, rows.rows, None if by_key is None else by_key.table)
-        return question.answered(result, rows.origin, counts)
+            group_table = None if groups is None else groups.table
+            warn_about(result.measured.curve, rows.pr.rows, group_table)
+        return question.answered(result, rows.pr.origin, rows.counts)
+
+
+class _Rows(NamedTuple):
+    """The rows to judge."""
+
+    pr: Accumulator
+    """The rows in the user's groups, without the periods of a budget."""
+    parted: Parted | None
+    """With a decision, the same rows with the periods of any budget. Otherwise None."""
+    counts: ScanCounts
 
 
 class _Judge(NamedTuple):
-    """Judges the curve of all rows, or those of the groups, and any classes of those curves."""
+    """Judges the curve of all rows, the curves of any groups, and any classes of those curves."""
 
     requirements: Requirements
+    decision_check: DecisionCheck | None
     each_class: bool
-    parts: int
-    """How many curves can fail the check."""
-    decided: DecisionCheck | None
-    parted: Parted | None
-    """With a decision, the rows as its budget counts them."""
+    """Whether each class is held to the `requirements`. A decision always applies to each class."""
+    baseline: Accumulator | None
+    rows: _Rows
+    whole: Measurements
+    groups: Measurements | None
 
-    def judged(self, measured: Measurements, baselines: Baselines | None) -> Judgements:
+    def result(self) -> CheckResult:
+        """Return the result of the check, whose status takes in that of any groups."""
+        baselines = None if self.baseline is None else Baselines.from_all_rows(self.baseline)
+        all_rows = self._judge_curves(self.whole, baselines)
+        result = all_rows.row(0)
+
+        grouping = self.rows.pr._grouping
+        if self.groups is not None and grouping is not None:
+            group_baselines = _baselines_of_groups(self.baseline, self.groups.curves, grouping)
+            groups = self._judge_curves(self.groups, group_baselines)
+            worst_status = min(combine_statuses(groups.status).item(), all_rows.status.item())
+            result = replace(
+                result,
+                status=STATUSES[worst_status],
+                groups=GroupResults(groups),
+                grouping=grouping.without_queries,
+            )
+        if self.decision_check is not None:
+            decision = self.decision_check.decision
+            common_threshold = None if decision.by else decision.threshold
+            result = replace(result, policy=self.decision_check.policy, threshold=common_threshold)
+        return result
+
+    @property
+    def _judges_classes(self) -> bool:
+        """Whether the rows' classes, if they have any, are judged one by one."""
+        return self.each_class or self.decision_check is not None
+
+    @property
+    def _curves_in_check(self) -> int:
+        """The number of curves that can fail the check: all rows, each group, and their classes."""
+        count = 1
+        if self.groups is not None:
+            count += len(self.groups.curves)
+        if self._judges_classes:
+            count *= 1 + len(self.rows.pr.classes)
+        return count
+
+    def _judge_curves(self, measured: Measurements, baselines: Baselines | None) -> Judgements:
+        """Judge the curve of all rows or the groups' curves, together with any of their classes."""
         criteria = self.requirements.criteria(measured, baselines)
-        if self.decided and self.parted:
-            criteria += self.decided.criteria(self.parted, measured.curves)
-        judgements = self.requirements.judge(measured, criteria, baselines, self.parts)
-        if not ((self.each_class or self.decided) and isinstance(measured.mean, MacroMean)):
-            return judgements
+        if self.decision_check is not None and self.rows.parted is not None:
+            criteria += self.decision_check.criteria(self.rows.parted, measured.curves)
+        judgements = self.requirements.judge(measured, criteria, baselines, self._curves_in_check)
+        if self._judges_classes and isinstance(measured.mean, MacroMean):
+            classes = self._judge_classes(measured.curves, measured.mean.classes, baselines)
+            judgements = replace(judgements, classes=classes)
+        return judgements
 
-        classes = measured.mean.classes
-        of_classes = Measurements(classes.curves, self.requirements.level)
-        baselines = baselines.of_classes(classes) if baselines and self.each_class else None
-        criteria = self.requirements.criteria(of_classes, baselines) if self.each_class else []
-        if self.decided and self.parted:
-            criteria += self.decided.criteria_of_classes(self.parted, measured.curves, classes)
-        by_class = self.requirements.judge(of_classes, criteria, baselines, self.parts)
-        return replace(judgements, classes=ByClass(classes.labels, by_class, classes.places))
+    def _judge_classes(
+        self, pooled: KeyedCurves, classes: ClassCurves, pooled_baselines: Baselines | None
+    ) -> ByClass[Judgements]:
+        """Judge each class of some curves, given the curves that pool them and their baselines."""
+        measured = Measurements(classes.curves, self.requirements.level)
+        baselines = None
+        criteria = []
+        if self.each_class:
+            if pooled_baselines is not None:
+                baselines = pooled_baselines.for_classes(classes)
+            criteria += self.requirements.criteria(measured, baselines)
+        if self.decision_check is not None and self.rows.parted is not None:
+            criteria += self.decision_check.criteria_of_classes(self.rows.parted, pooled, classes)
+        judgements = self.requirements.judge(measured, criteria, baselines, self._curves_in_check)
+        return ByClass(labels=classes.labels, answers=judgements, places=classes.places)
 
 
-def _baseline_in(saved: Query, query: Query) -> Accumulator:
-    if (state := state_in(saved, None)) is None:
+def _load_baseline(baseline_query: Query, query: Query) -> Accumulator:
+    """Return the baseline's state, narrowed to one class if the new rows' `query` names one."""
+    state = state_in(baseline_query, negative_rate=None)
+    if state is None:
         remedy = "Save the earlier model's logs with `save=`, and give that file."
-        raise InputError(f"The baseline {saved.title} is not a streampr state.", remedy)
+        raise InputError(f"The baseline {baseline_query.title} is not a streampr state.", remedy)
     return state_of_one_class(state, query)
 
 
-def _read(
-    query: Query, requirements: Requirements, decided: DecisionCheck | None
-) -> tuple[Accumulator, Parted | None, ScanCounts]:
-    """Return the rows to judge and, with a decision, the same rows with any budget's periods."""
-    if decided is None:
-        rows, counts = rows_of(query, Budget(requirements.thresholds))
-        return rows, None, counts
-    with_periods, budget = decided.policy.to_read(query)
-    pr, counts = rows_of(with_periods, Budget(decided.cuts, to_merge=budget.to_merge))
-    decided.require_fit(pr)
-    if decided.policy.period is None:
-        return pr, Parted(pr, pr._grouping, has_periods=False), counts
+def _read_rows(
+    query: Query, requirements: Requirements, decision_check: DecisionCheck | None
+) -> _Rows:
+    """Read the rows, so that they stay exact at every threshold that they are judged at."""
+    if decision_check is None:
+        pr, counts = rows_of(query, Budget(cuts=requirements.thresholds))
+        return _Rows(pr=pr, parted=None, counts=counts)
+
+    query_with_periods, policy_budget = decision_check.policy.to_read(query)
+    budget = Budget(cuts=decision_check.all_thresholds, to_merge=policy_budget.to_merge)
+    pr, counts = rows_of(query_with_periods, budget)
+    decision_check.require_fit(pr)
+    if decision_check.policy.period is None:
+        return _Rows(pr=pr, parted=Parted(pr, pr._grouping, has_periods=False), counts=counts)
     parted = Parted(pr, query.grouping, has_periods=True)
-    rows = parted.whole if parted.groups is None else parted.groups
-    rows.origin = pr.origin
-    return rows, parted, counts
+    without_periods = parted.whole if parted.groups is None else parted.groups
+    without_periods.origin = pr.origin
+    return _Rows(pr=without_periods, parted=parted, counts=counts)
 
 
 def _require_judgeable(pr: Accumulator, requirements: Requirements, each_class: bool) -> None:
+    """Raise if `each_class` or `threshold` makes no sense for rows of this kind."""
     if each_class and not pr.classes:
         remedy = "Give `class_scores=` without `pos_label=`, or leave out `each_class=True`."
         raise InputError("There are no classes to judge one by one.", remedy)
@@ -203,24 +269,31 @@ def _require_judgeable(pr: Accumulator, requirements: Requirements, each_class: 
         )
 
 
-def _with_groups(pr: Accumulator) -> GroupedPR:
-    has_only_queries = (
-        pr._grouping is not None
-        and pr._grouping.has_queries
-        and (not pr._grouping.without_queries.names)
-    )
-    if not isinstance(pr, GroupedPR) or has_only_queries:
-        raise InputError(f"{shown(pr)} has no groups to judge.")
-    return pr
+def _has_named_groups(grouping: Grouping | None) -> bool:
+    """Say whether rows are grouped by a column or a period. Queries do not count as groups."""
+    return grouping is not None and bool(grouping.without_queries.names)
+
+
+def _require_groups(pr: Accumulator) -> GroupedPR:
+    """Return the accumulator, or raise if it has no groups, or only queries."""
+    if isinstance(pr, GroupedPR):
+        # Groups that were made in Python have no names, and are groups all the same.
+        has_only_queries = pr._grouping.has_queries and not _has_named_groups(pr._grouping)
+        if not has_only_queries:
+            return pr
+    remedy = "Name a column of groups with `by=`, or leave out `by_group=True`."
+    raise InputError(f"{shown(pr)} has no groups to judge.", remedy)
 
 
 def _baselines_of_groups(
-    earlier: Accumulator | None, groups: KeyedCurves, grouping: Grouping
+    baseline: Accumulator | None, groups: KeyedCurves, grouping: Grouping
 ) -> Baselines | None:
-    if earlier is None:
+    """Return each group's baseline, if there is a baseline. Warn of the groups that it lacks."""
+    if baseline is None:
         return None
-    baselines = Baselines.of_groups(earlier, groups, grouping)
-    if (baselines.places < 0).any():
-        new = [groups.keys[index] for index in groups.order if baselines.places[index] < 0]
-        warn(f"The baseline lacks these groups, so their drop is unknown: {listed(new)}.")
+    baselines = Baselines.from_groups(baseline, groups, grouping)
+    is_new = baselines.index_of_baseline == NO_BASELINE
+    if is_new.any():
+        new_keys = [groups.keys[index] for index in groups.order if is_new[index]]
+        warn(f"The baseline lacks these groups, so their drop is unknown: {listed(new_keys)}.")
     return baselines

@@ -1,4 +1,9 @@
-"""The result of `check`, and the columns that it is a row of."""
+"""The result of `check`, and the columns that it is a row of.
+
+A user gets a `CheckResult`, with a `Requirement` for each limit. They are rows of `Judgements` and
+of `Verdicts`, which have the same figures as columns, for the curve of all rows, for each group or
+for each class. `requirements.py` decides the verdicts.
+"""
 
 import math
 from collections.abc import Sequence
@@ -31,17 +36,20 @@ from streampr.inputs.labels import Label
 
 Status = Literal["passed", "failed", "undecided"]
 STATUSES: tuple[Status, ...] = "failed", "undecided", "passed"
-"""From the worst to the best. A column of statuses holds their places here."""
+"""From the worst to the best. A column holds places in this tuple, so its minimum is the worst."""
 FAILED, UNDECIDED, PASSED = range(3)
 
 
 class Requirement(NamedTuple):
+    """One limit, and how some rows did against it."""
+
     name: str
     """The argument that set it."""
     limit: float
     value: float
     """What was found or, where bins leave that open, the worst that it could be."""
     exact: bool
+    """Whether binning leaves the value in no doubt."""
     status: Status
 
 
@@ -51,7 +59,7 @@ class CheckResult(GroupedResult["Judgements"]):
 
     status: Status
     requirements: tuple[Requirement, ...]
-    """Of all rows, pooled."""
+    """The verdict on each limit, for all rows together."""
     groups: "GroupResults[CheckResult] | None" = None
     """A mapping from each group's key to its own result, if they were judged apart."""
     classes: "dict[Label, CheckResult] | None" = field(default=None, kw_only=True, repr=False)
@@ -61,7 +69,7 @@ class CheckResult(GroupedResult["Judgements"]):
     measured: Measurement = field(kw_only=True, repr=False, compare=False)
     """The figures of the rows that were judged."""
     threshold: float | None = field(default=None, kw_only=True)
-    """That at which precision or recall was required."""
+    """The threshold at which precision or recall was required."""
     baseline: str | None = field(default=None, kw_only=True, compare=False)
     """The name of the state that a drop was measured from."""
     policy: Policy | None = field(default=None, kw_only=True, repr=False)
@@ -75,41 +83,49 @@ class CheckResult(GroupedResult["Judgements"]):
 
     def listed(self) -> "list[Listed]":
         """Return all that was judged: all rows, their classes, the groups, and their classes."""
-        all_rows: Key = ALL_ROWS
+        key_of_all_rows: Key = ALL_ROWS
         if self.classes is not None:
-            all_rows = (ALL_ROWS,) * len(self.key_names)
-        listed = self._answers.listed_with_classes(np.array([self._index]), [all_rows])
-        if (groups := self.group_columns) is not None:
+            # A class is the last part of a key, so each part before it needs a placeholder.
+            key_of_all_rows = (ALL_ROWS,) * len(self.key_names)
+        listed = self._answers.listed_with_classes(np.array([self._index]), [key_of_all_rows])
+        groups = self.group_columns
+        if groups is not None:
             listed += groups.listed_with_classes(groups.curves.order, groups.curves.keys_in_order)
         return listed
 
     def _main_table(self) -> KeyedTable:
-        """A row for each requirement. Those of all rows come first, with nulls for a key."""
-        requirements = []
-        keys: list[Key] = []
-        for judgements, curves, of_curves in self.listed():
-            requirements.append(judgements.requirements().take(curves).flatten())
-            keys += [key for key in of_curves for _ in judgements.verdicts]
-        names = self.key_names if self.classes is None else [*self.key_names, "class"]
-        return KeyedTable(names, keys, stacked(requirements))
+        """Return a row for each requirement of each curve. All rows come first, with null keys."""
+        rows = []
+        key_of_row: list[Key] = []
+        for listed in self.listed():
+            judgements = listed.judgements
+            rows.append(judgements.requirements_column().take(listed.curves).flatten())
+            key_of_row += [key for key in listed.keys for _requirement in judgements.verdicts]
+        key_names = self.key_names if self.classes is None else [*self.key_names, "class"]
+        return KeyedTable(key_names, key_of_row, stacked(rows))
 
 
 class Verdicts(NamedTuple):
-    """`Requirement` for each curve of a table."""
+    """One limit: the fields of `Requirement`, with an entry for each curve of a table."""
 
     name: str
     limit: float
     value: Floats | Indices
     exact: Bools
     status: Indices
+    """Places in `STATUSES`."""
     interval: Intervals | None = None
+    """None for a figure that goes by the counts. See also `Judgements.has_intervals`."""
 
     def at(self, index: int) -> Requirement:
+        """Return one curve's verdict, as a user is given it."""
         value = self.value.item(index)
+        if math.isnan(value):
+            value = math.nan  # Tuples that hold the same NaN object are equal, so results compare.
         return Requirement(
             name=self.name,
             limit=self.limit,
-            value=math.nan if math.isnan(value) else value,  # The one NaN, so that results compare.
+            value=value,
             exact=self.exact.item(index),
             status=STATUSES[self.status.item(index)],
         )
@@ -123,6 +139,7 @@ class Verdicts(NamedTuple):
         )
 
     def columns(self, has_intervals: Bools) -> Columns:
+        """Return the verdicts as `--json` names them, with an interval only for some curves."""
         count = len(self.status)
         columns: Columns = {
             "name": pa.repeat(self.name, count),
@@ -137,12 +154,16 @@ class Verdicts(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Judgements(Answers[CheckResult]):
+    """The figures of `CheckResult` as columns, with an entry for each curve of a table."""
+
     measured: Measurements
     verdicts: Sequence[Verdicts]
+    """The verdicts on each requirement."""
     has_intervals: Bools
     """Which curves were judged by their intervals."""
     threshold: float | None
     classes: "ByClass[Judgements] | None" = None
+    """The judgements of each curve's classes, if they were judged too."""
 
     @property
     def curves(self) -> KeyedCurves:
@@ -150,10 +171,12 @@ class Judgements(Answers[CheckResult]):
 
     @cached_property
     def status(self) -> Indices:
+        """Each curve's worst status, of its requirements and of any classes taken together."""
         worst: Indices = np.min([verdicts.status for verdicts in self.verdicts], axis=0)
         if self.classes is None:
             return worst
-        return np.minimum(worst, status_of_parts(self.classes.answers.status[self.classes.places]))
+        by_curve_and_class = self.classes.answers.status[self.classes.places]
+        return np.minimum(worst, combine_statuses(by_curve_and_class))
 
     def row(self, index: int) -> CheckResult:
         intervals = None
@@ -183,13 +206,14 @@ class Judgements(Answers[CheckResult]):
             classes=None if self.classes is None else self.classes.of_group(index),
         )
 
-    def requirements(self) -> pa.ListArray:
+    def requirements_column(self) -> pa.ListArray:
+        """Return a column that has, for each curve, a list with a record for each requirement."""
         return interleaved([verdicts.columns(self.has_intervals) for verdicts in self.verdicts])
 
     def columns(self) -> Columns:
         columns: Columns = {
             "status": _status_column(self.status),
-            "requirements": self.requirements(),
+            "requirements": self.requirements_column(),
         }
         columns |= self.measured.columns()
         if self.classes is not None:
@@ -199,12 +223,13 @@ class Judgements(Answers[CheckResult]):
     def listed_with_classes(self, curves: Indices, keys: Sequence[Key]) -> "list[Listed]":
         """Return some curves under their keys, followed by any classes of those curves."""
         if self.classes is None:
-            return [Listed(self, curves, keys)]
-        of_all_classes: list[Key] = [(*parts_of(key), ALL_ROWS) for key in keys]
-        places = self.classes.places[curves].ravel()
+            return [Listed(judgements=self, curves=curves, keys=keys)]
+        keys_without_a_class: list[Key] = [(*parts_of(key), ALL_ROWS) for key in keys]
+        class_curves = self.classes.places[curves].ravel()
+        class_keys = self.classes.class_keys(keys)
         return [
-            Listed(self, curves, of_all_classes),
-            Listed(self.classes.answers, places, self.classes.class_keys(keys)),
+            Listed(judgements=self, curves=curves, keys=keys_without_a_class),
+            Listed(judgements=self.classes.answers, curves=class_curves, keys=class_keys),
         ]
 
 
@@ -213,16 +238,23 @@ class Listed(NamedTuple):
 
     judgements: Judgements
     curves: Indices
+    """The index of each curve in `judgements`."""
     keys: Sequence[Key]
+    """The key to show for each of those curves."""
 
 
-def status_of_parts(statuses: Indices) -> Indices:
-    """Return the worst status along the last axis. Undecided parts count only if all are."""
+def combine_statuses(statuses: Indices) -> Indices:
+    """Return the joint status of the groups or classes that lie along the last axis.
+
+    It is failed if any has failed, and undecided only if all are. With none at all, it is passed.
+    """
     is_undecided = statuses == UNDECIDED
     worst = np.where(is_undecided, PASSED, statuses).min(axis=-1, initial=PASSED)
-    is_wholly_undecided = is_undecided.all(axis=-1) & (statuses.shape[-1] > 0)
-    return np.where(is_wholly_undecided, UNDECIDED, worst)
+    has_any = statuses.shape[-1] > 0
+    all_are_undecided = is_undecided.all(axis=-1) & has_any
+    return np.where(all_are_undecided, UNDECIDED, worst)
 
 
 def _status_column(statuses: Indices) -> pa.Array:
+    """Return the word for each status."""
     return pa.array(STATUSES).take(statuses)

@@ -201,7 +201,7 @@ class MacroMean(Mean):
         [places] = self.classes.places
         has_ap = self.has_ap[places].tolist()
         labels = self.classes.labels
-        absent = [label for label, counts in zip(labels, has_ap, strict=True) if not counts]
+        absent = [label for label, is_in_mean in zip(labels, has_ap, strict=True) if not is_in_mean]
         if absent and any(has_ap):
             warn(f"Left out of the mean AP, for lack of positives: {listed(absent)}.")
 

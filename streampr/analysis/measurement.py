@@ -8,6 +8,7 @@ which adds no figures.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -271,8 +272,9 @@ def _unknown_scores_column(table: CurveTable) -> pa.Array:
     At least one curve must have such a range.
     """
     ranges_by_curve = [table.unknown_scores(curve) for curve in range(len(table))]
-    all_ranges = [ends for ranges in ranges_by_curve for ends in ranges]
-    low, high = np.sort(all_ranges, axis=1).T  # The axes are (range, end) until they are swapped.
+    all_ranges = list(chain.from_iterable(ranges_by_curve))
+    ends = np.sort(all_ranges, axis=1)  # Axes: (range, end), with the lower end first.
+    low, high = ends.T
     range_counts = [len(ranges) for ranges in ranges_by_curve]
     return lists(Intervals(low, high), Segments.of_sizes(range_counts))
 

@@ -26,7 +26,7 @@ from streampr.inputs.errors import InputError, shown
 from streampr.inputs.numbers import as_count
 
 _MOST_CUTOFFS = 1000
-"""The most values of k in one call. Each costs a pass over all queries, and three columns."""
+"""The most values of k in one call. Each k has to be computed, and kept, for every query."""
 _LARGEST_CUTOFF = 2**53
 """Precision divides by k as a float64, which holds every whole number up to this one."""
 
