@@ -25,21 +25,14 @@ def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
     """Return tables one after another. A column whose types have no common one becomes text."""
     with suppress(pa.ArrowException):
         return pa.concat_tables(tables, promote_options="permissive")
-    names = dict.fromkeys(name for table in tables for name in table.column_names)
-    clashing = [name for name in names if not _has_one_type(tables, name)]
-    as_text = [
-        pa.table(
-            {
-                name: cells_as_text(table[name]) if name in clashing else table[name]
-                for name in table.column_names
-            }
-        )
-        for table in tables
-    ]
-    return pa.concat_tables(as_text, promote_options="permissive")
+    names = {name for table in tables for name in table.column_names}
+    clashing = {name for name in names if not _has_common_type(tables, name)}
+    converted = [_with_text_columns(table, clashing) for table in tables]
+    return pa.concat_tables(converted, promote_options="permissive")
 
 
-def _has_one_type(tables: Sequence[pa.Table], name: str) -> bool:
+def _has_common_type(tables: Sequence[pa.Table], name: str) -> bool:
+    """Say whether Arrow can join one column of all the tables that have it."""
     parts = [table.select([name]) for table in tables if name in table.column_names]
     try:
         pa.concat_tables(parts, promote_options="permissive")
@@ -48,24 +41,38 @@ def _has_one_type(tables: Sequence[pa.Table], name: str) -> bool:
     return True
 
 
+def _with_text_columns(table: pa.Table, names: Collection[str]) -> pa.Table:
+    """Return a table in which the columns with these names are text."""
+    columns = {}
+    for name in table.column_names:
+        columns[name] = cells_as_text(table[name]) if name in names else table[name]
+    return pa.table(columns)
+
+
 def cells_as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """Return any column as text, with JSON for a list or a record."""
-    return pa.array(
-        [None if cell is None else cell_text(cell) for cell in python_values(column)], pa.string()
-    )
+    """Return any column as text, in the way of `cell_text`. A null stays null."""
+    texts = [None if cell is None else cell_text(cell) for cell in python_values(column)]
+    return pa.array(texts, pa.string())
 
 
 def cell_text(cell: object) -> str:
+    """Return a list or a record as JSON, and any other cell as a key would be written."""
     return json.dumps(cell, default=str) if isinstance(cell, list | dict) else key_text(cell)
 
 
-def with_numbers(table: pa.Table, scores: Collection[str | None]) -> pa.Table:
+def with_numbers(table: pa.Table, score_columns: Collection[str | None]) -> pa.Table:
     """Return the rows of a text file with numbers in the columns that hold only numbers."""
-    return pa.table({name: _typed(table[name], name in scores) for name in table.column_names})
+    columns = {}
+    for name in table.column_names:
+        columns[name] = _as_numbers_if_safe(table[name], is_score=name in score_columns)
+    return pa.table(columns)
 
 
-def _typed(column: pa.ChunkedArray, is_score: bool) -> pa.ChunkedArray:
-    """Return text as numbers if they are scores, or are written back alike. 007 stays text."""
+def _as_numbers_if_safe(column: pa.ChunkedArray, *, is_score: bool) -> pa.ChunkedArray:
+    """Return text as numbers if it is scores, or if the numbers would be written back the same.
+
+    So an id such as 007 stays text. Empty text becomes null in a column of numbers.
+    """
     if pa.types.is_floating(column.type) and not is_score:
         with suppress(pa.ArrowInvalid):  # JSON's whole numbers, such as ids, are read as floats.
             return column.cast(pa.int64())
@@ -75,22 +82,29 @@ def _typed(column: pa.ChunkedArray, is_score: bool) -> pa.ChunkedArray:
     cells = null_where(pc.equal(cells, ""), cells)
     if cells.null_count == len(cells):
         return column
-    for kind in (pa.int64(), pa.float64()):
+    for number_type in (pa.int64(), pa.float64()):
         with suppress(pa.ArrowInvalid):
-            numbers = cells.cast(kind)
+            numbers = cells.cast(number_type)
             # Arrow writes the float 5 without the ".0" that most other programs give it.
-            written = pc.replace_substring_regex(cells, r"\.0$", "")
-            if is_score or numbers.cast(pa.string()).equals(written):
+            original_text = pc.replace_substring_regex(cells, r"\.0$", "")
+            if is_score or numbers.cast(pa.string()).equals(original_text):
                 return numbers
     return column
 
 
 def with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
-    """Add a column, having renamed any that would be mistaken for it."""
-    names = table.column_names
-    for at, original in enumerate(table.column_names):
-        if original.strip().casefold() == name:
-            while names[at] == original or names.count(names[at]) > 1:
-                names[at] = f"earlier_{names[at]}"
-            note(f"The log's own column {original} is kept as {names[at]}.")
+    """Add a last column, whose name is in lower case.
+
+    A column of the log that would be mistaken for it gets "earlier_" before its name, as often as
+    it takes to make that name unique.
+    """
+    names = list(table.column_names)
+    for index, old_name in enumerate(table.column_names):
+        if old_name.strip().casefold() != name:
+            continue
+        new_name = old_name
+        while new_name in names:
+            new_name = f"earlier_{new_name}"
+        names[index] = new_name
+        note(f"The log's own column {old_name} is kept as {new_name}.")
     return table.rename_columns(names).append_column(name, column)

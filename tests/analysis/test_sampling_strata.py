@@ -8,7 +8,7 @@ import streampr
 from streampr import InputError
 from streampr.accumulators import grouped
 from streampr.analysis.sampling import ranks
-from streampr.analysis.sampling.plan import spread
+from streampr.analysis.sampling.plan import apportion
 from streampr.analysis.sampling.ranks import RankSketch
 from streampr.columns import keys
 from streampr.sources import arrow
@@ -66,14 +66,14 @@ def test_a_higher_score_has_no_lower_chance_in_any_group():
 
 @pytest.mark.parametrize("all_entries", [1000, 1 << 21])
 def test_a_sketch_of_many_pieces_knows_each_stratums_ranks_roughly(monkeypatch, all_entries):
-    monkeypatch.setattr(ranks, "_ALL_ENTRIES", all_entries)
+    monkeypatch.setattr(ranks, "_MOST_ENTRIES", all_entries)
     log = log_of(200_000, 6, decimals=9)
     pieces = zip(np.split(log["score"], 40), np.split(log["shop"], 40), strict=True)
-    sketch = RankSketch.merged([RankSketch.of(*piece, np.arange(6)) for piece in pieces])
-    assert sketch.sizes().tolist() == np.bincount(log["shop"]).tolist()
+    sketch = RankSketch.merged([RankSketch.from_rows(*piece, np.arange(6)) for piece in pieces])
+    assert sketch.stratum_sizes().tolist() == np.bincount(log["shop"]).tolist()
     wanted = np.array([1, 10, 1000, 10_000])
     for shop in range(6):
-        scores, _ = sketch.at(np.full(4, shop), wanted)
+        scores, _ = sketch.scores_at(np.full(4, shop), wanted)
         reached = (log["score"][log["shop"] == shop] >= scores[:, None]).sum(axis=1)
         assert reached == pytest.approx(wanted, rel=0.1)
 
@@ -82,7 +82,7 @@ def test_each_total_is_spread_as_if_it_were_alone():
     wanted = np.array([1.0, 3, 5, 5, 1, 1, 2, 9])
     most = np.array([50, 50, 1, 2, 50, 3, 50, 7])
     totals, counts = np.array([8, 9, 15, 4]), np.array([2, 2, 3, 1])
-    parts = spread(totals, wanted, most, counts)
+    parts = apportion(totals, wanted, most, counts)
     assert parts.tolist() == [2, 6, 1, 2, 4, 3, 8, 4]
 
 

@@ -1,6 +1,9 @@
-"""The two passes of a sample: the first ranks the scores, and the second draws the rows."""
+"""The two passes of a sample: the first ranks the scores, and the second draws the rows.
 
-from collections import deque
+The second gives each row a *ticket*, which is a uniform random number. The rows with the lowest
+tickets in a band are a uniform sample of it, whatever the band's size turns out to be.
+"""
+
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import replace
@@ -14,10 +17,7 @@ from streampr import threads
 from streampr.accumulators.grouped import require_room
 from streampr.analysis.log_rows import columns_of, concatenated
 from streampr.analysis.sampling.plan import Plan
-from streampr.analysis.sampling.ranks import (
-    STRATUM_ENTRIES,
-    RankSketch,
-)
+from streampr.analysis.sampling.ranks import MOST_STRATUM_ENTRIES, RankSketch
 from streampr.columns.keys import refusing_ids
 from streampr.columns.rows import RowReader
 from streampr.curves.gathering import order_by_curve
@@ -27,27 +27,34 @@ from streampr.inputs.keys import Key
 from streampr.inputs.roles import EVERY_COLUMN, LABEL, Roles
 from streampr.sources.raw_batches import RawBatch
 
-_OWN_STREAM = 0x5A4D504C
-"""Keeps the tickets apart from the numbers of a program that made the log with the same seed."""
-_FEWEST_LABELS = 2
+FEWEST_LABELS = 2
 """A sample needs so many rows for each stratum."""
-_MOST_COUNTED = 50_000
+_MOST_STRATA_COUNTED = 50_000
 """If there are too many strata, they are counted up to this number, for the sake of the error."""
 _FIRST_LOOK_ROWS = 1 << 16
+"""More than `_MOST_STRATA_COUNTED`, so that a column of ids shows in so many rows."""
+
+_SPAWN_KEY = 0x5A4D504C
+"""Keeps the tickets apart from the numbers of a program that made the log with the same seed."""
+_SPARE_FACTOR = 3
+_SPARE_ROWS = 4
+"""A band may be given the labels that another has no rows for. So it keeps (`_SPARE_FACTOR` + the
+columns of scores) times the rows that it wants, and `_SPARE_ROWS` more. Keeping more takes memory,
+and keeping fewer may leave the sample short."""
 
 
 class _ScoredRows(NamedTuple):
+    """The rows of one batch that have their scores. A row's stratum is `strata[code]`."""
+
     raw_batch: RawBatch
-    """The rows that have their scores."""
-    scores: list[Array]
+    score_columns: list[Array]
     codes: Array
-    """The place of each row's stratum among `strata`."""
     strata: Indices
     """The numbers of the strata that have rows here. Two spellings of a key repeat its number."""
 
 
 class _Pass:
-    """A reducer that runs in this process, since its rows have to come in order."""
+    """The base of both reducers. They run in this process, since rows have to come in order."""
 
     def __init__(self, reader: RowReader, strata: dict[Key, int]) -> None:
         self._reader = deepcopy(reader)
@@ -56,147 +63,180 @@ class _Pass:
         """The number of each key's stratum. They are numbered in the order of their first rows."""
 
     def merge(self, other: Self) -> None:
-        raise NotImplementedError
+        raise NotImplementedError  # An ordered scan makes no copies to merge.
 
-    def _scored(self, raw_batches: Iterable[RawBatch]) -> Iterator[_ScoredRows]:
+    def _read_rows(self, raw_batches: Iterable[RawBatch]) -> Iterator[_ScoredRows]:
+        """Yield the rows that have their scores, and number any new strata."""
         for raw_batch in raw_batches:
-            unlabelled = raw_batch.columns | {LABEL: pa.repeat(False, raw_batch.rows)}
-            batches, keys, *_ = self._reader.read(replace(raw_batch, columns=unlabelled))
-            values, codes = keys or ([()], np.zeros(raw_batch.rows, np.uint8))
-            if (kept := batches[0].kept) is not None:
+            # The reader needs labels, and the log may have none.
+            columns = raw_batch.columns | {LABEL: pa.repeat(False, raw_batch.rows)}
+            checked = self._reader.read(replace(raw_batch, columns=columns))
+            keys: list[Key]
+            if checked.keys is None:
+                keys = [()]
+                codes = np.zeros(raw_batch.rows, np.uint8)
+            else:
+                keys, codes = checked.keys
+
+            kept = checked.batches[0].kept  # It is the same for every column of scores.
+            if kept is not None:
                 raw_batch = raw_batch.take(kept)
                 codes = codes[kept]
             if raw_batch.rows:
-                scores = [batch.scores for batch in batches]
-                yield _ScoredRows(raw_batch, scores, *self._numbered(values, codes))
+                keys, codes = _without_unused_keys(keys, codes)
+                yield _ScoredRows(
+                    raw_batch=raw_batch,
+                    score_columns=[batch.scores for batch in checked.batches],
+                    codes=codes,
+                    strata=self._number_strata(keys),
+                )
 
-    def _numbered(self, keys: list[Key], codes: Array) -> tuple[Array, Indices]:
-        """Return codes among only those keys that have rows, and the strata of those keys."""
-        if len(keys) > 1:
-            has_rows = np.bincount(codes, minlength=len(keys)) > 0
-            if not has_rows.all():
-                keys = list(compress(keys, has_rows.tolist()))
-                codes = (has_rows.cumsum() - 1).take(codes)
+    def _number_strata(self, keys: list[Key]) -> Indices:
+        """Return the stratum of each key, and give new keys the next numbers.
+
+        A batch can have very many keys, so no Python code runs for each.
+        """
         new_keys = dict.fromkeys(filterfalse(self.strata.__contains__, keys))
         self.strata.update(zip(new_keys, count(len(self.strata))))
         require_room(len(self.strata))
-        return codes, np.fromiter(map(self.strata.__getitem__, keys), np.intp, len(keys))
+        return np.fromiter(map(self.strata.__getitem__, keys), np.intp, len(keys))
+
+
+def _without_unused_keys(keys: list[Key], codes: Array) -> tuple[list[Key], Array]:
+    """Return only the keys that some row has, and the rows' codes among those keys."""
+    if len(keys) == 1:
+        return keys, codes
+    has_rows = np.bincount(codes, minlength=len(keys)) > 0
+    if has_rows.all():
+        return keys, codes
+    new_codes = has_rows.cumsum() - 1
+    return list(compress(keys, has_rows.tolist())), new_codes.take(codes)
 
 
 class Ranking(_Pass):
     """Numbers the strata, and sketches the ranks of each column of scores within them."""
 
-    def __init__(self, reader: RowReader, rows: int) -> None:
-        super().__init__(reader, {})
-        self._rows = rows
-        self._most_strata = rows // _FEWEST_LABELS
+    def __init__(self, reader: RowReader, sample_size: int) -> None:
+        super().__init__(reader, strata={})
+        self._sample_size = sample_size
+        self._most_strata = sample_size // FEWEST_LABELS
         self._sketches: list[list[RankSketch]] = []
-        """For each batch since the last merge, a sketch of each column of scores."""
+        """By (part, column of scores). A part is the result of the last merge, or a later batch."""
 
     def add(self, raw_batches: Iterable[RawBatch]) -> None:
-        if keys := self._reader.keys:
-            raw_batches = self._after_a_first_look(
-                refusing_ids(raw_batches, keys.roles_of_values, keys.periods)
-            )
-        entries = 0
-        most_entries = STRATUM_ENTRIES
-        for sketches in threads.ahead(_sketched, self._while_strata_fit(raw_batches)):
-            if entries > most_entries:
-                self._sketches = [self.sketches()]
-                entries = len(self._sketches[0][0].rows)
-                most_entries = max(2 * entries, STRATUM_ENTRIES)
+        key_reader = self._reader.keys
+        if key_reader:
+            raw_batches = refusing_ids(raw_batches, key_reader.roles_of_values, key_reader.periods)
+            raw_batches = self._after_a_first_look(raw_batches)
+        # The parts are merged whenever their entries have doubled, which bounds time and memory.
+        entry_count = 0
+        most_entries = MOST_STRATUM_ENTRIES
+        for sketches in threads.ahead(_sketch_rows, self._while_strata_fit(raw_batches)):
+            if entry_count > most_entries:
+                merged = self.merged_sketches()
+                self._sketches = [merged]
+                entry_count = merged[0].entry_count
+                most_entries = max(2 * entry_count, MOST_STRATUM_ENTRIES)
             self._sketches.append(sketches)
-            entries += len(sketches[0].rows)
+            entry_count += sketches[0].entry_count
 
-    def sketches(self) -> list[RankSketch]:
-        """Return the sketch of each column of scores."""
-        return list(map(RankSketch.merged, zip(*self._sketches, strict=True)))
+    def merged_sketches(self) -> list[RankSketch]:
+        """Return the sketch of all rows so far, for each column of scores."""
+        return [RankSketch.merged(parts) for parts in zip(*self._sketches, strict=True)]
 
     def _after_a_first_look(self, raw_batches: Iterable[RawBatch]) -> Iterator[RawBatch]:
         """Yield the batches, unless the first rows already have too many strata.
 
         Making keys of a whole batch of ids, only to refuse them, would take seconds.
         """
+        look_could_refuse = self._most_strata < _FIRST_LOOK_ROWS
         for raw_batch in raw_batches:
-            if not self.strata and raw_batch.rows > _FIRST_LOOK_ROWS > self._most_strata:
-                look = _Pass(self._reader, {})
-                deque(look._scored([raw_batch.take(np.arange(_FIRST_LOOK_ROWS))]), 0)
-                self._refuse_countless(len(look.strata))
+            is_first = not self.strata
+            if look_could_refuse and is_first and raw_batch.rows > _FIRST_LOOK_ROWS:
+                # A pass of its own, so that this pass's reader does not see the rows twice.
+                look = _Pass(self._reader, strata={})
+                list(look._read_rows([raw_batch.take(np.arange(_FIRST_LOOK_ROWS))]))
+                self._refuse_if_too_many_to_count(len(look.strata))
             yield raw_batch
 
     def _while_strata_fit(self, raw_batches: Iterable[RawBatch]) -> Iterator[_ScoredRows]:
         """Yield the rows. With too many strata, go on only to count them, and then raise."""
-        for rows in self._scored(raw_batches):
-            self._refuse_countless(len(self.strata))
+        for rows in self._read_rows(raw_batches):
+            self._refuse_if_too_many_to_count(len(self.strata))
             if len(self.strata) <= self._most_strata:
                 yield rows
         if len(self.strata) > self._most_strata:
             raise InputError(
-                f"{self._rows:,} rows cannot be spread over {len(self.strata):,} groups.",
-                f"Give at least `rows={_FEWEST_LABELS * len(self.strata)}`, or fewer groups.",
+                f"{self._sample_size:,} rows cannot be spread over {len(self.strata):,} groups.",
+                f"Give at least `rows={FEWEST_LABELS * len(self.strata)}`, or fewer groups.",
             )
 
-    def _refuse_countless(self, strata: int) -> None:
-        if strata > max(self._most_strata, _MOST_COUNTED):
+    def _refuse_if_too_many_to_count(self, stratum_count: int) -> None:
+        if stratum_count > max(self._most_strata, _MOST_STRATA_COUNTED):
             raise InputError(
-                f"{self._rows:,} rows cannot be spread over {strata:,} groups or more.",
-                f"Give `rows=` at least {_FEWEST_LABELS} for each group, or give fewer groups.",
+                f"{self._sample_size:,} rows cannot be spread over {stratum_count:,} groups "
+                "or more.",
+                f"Give `rows=` at least {FEWEST_LABELS} for each group, or give fewer groups.",
             )
 
 
-def _sketched(rows: _ScoredRows) -> list[RankSketch]:
-    return [RankSketch.of(scores, rows.codes, rows.strata) for scores in rows.scores]
+def _sketch_rows(rows: _ScoredRows) -> list[RankSketch]:
+    return [RankSketch.from_rows(scores, rows.codes, rows.strata) for scores in rows.score_columns]
 
 
-class _DrawableRows(NamedTuple):
-    """Rows that may yet be drawn. In each band, those with the lowest tickets are."""
+class _Candidates(NamedTuple):
+    """Rows that may yet be drawn: the band and the ticket of each, and their columns."""
 
     bands: Indices
     tickets: Floats
     table: pa.Table
 
     @staticmethod
-    def concatenated(parts: list["_DrawableRows"]) -> "_DrawableRows":
-        bands, tickets, tables = zip(*parts, strict=True)
-        return _DrawableRows(np.concatenate(bands), np.concatenate(tickets), concatenated(tables))
+    def from_parts(parts: list["_Candidates"]) -> "_Candidates":
+        return _Candidates(
+            bands=np.concatenate([part.bands for part in parts]),
+            tickets=np.concatenate([part.tickets for part in parts]),
+            table=concatenated([part.table for part in parts]),
+        )
 
-    def places(self) -> Indices:
-        """Return the place of each row's ticket in its band, from 0."""
+    def places_in_bands(self) -> Indices:
+        """Return, for each row, how many rows of its band have a lower ticket."""
+        band_count = self.bands.max(initial=0) + 1
+        order, by_band = order_by_curve(self.tickets, self.bands, band_count)
         places = np.empty(len(self.bands), np.intp)
-        count = self.bands.max(initial=0) + 1
-        order, by_band = order_by_curve(self.tickets, self.bands, count)
         places[order] = by_band.places_within()
         return places
 
-    def take(self, rows: Indices) -> "_DrawableRows":
-        return _DrawableRows(self.bands[rows], self.tickets[rows], self.table.take(rows))
+    def take(self, rows: Indices) -> "_Candidates":
+        return _Candidates(self.bands[rows], self.tickets[rows], self.table.take(rows))
 
 
 class Drawing(_Pass):
-    """Gives every row a random ticket, and counts the rows of each band of each stratum."""
+    """Counts the rows of each band, and keeps those with the lowest tickets."""
 
     def __init__(
         self, reader: RowReader, strata: dict[Key, int], plan: Plan, seed: int | None
     ) -> None:
         super().__init__(reader, strata)
         self.columns = {**reader.columns, EVERY_COLUMN: "*"}
-        self._plan = plan
-        self._rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[_OWN_STREAM]))
-        # A band may be given the labels that another has no rows for.
-        spare = 3 + len(plan.lows)
-        self._capacities = (spare * plan.wanted + 4).astype(np.intp)
-        """The most candidates that each band keeps."""
-        self._band_sizes = np.zeros(len(plan.wanted), np.intp)
-        self._ticket_limits = np.ones(len(plan.wanted))
-        """A band that is full takes only a row with a lower ticket than this."""
-        self._candidates: list[_DrawableRows] = []
         self.is_text = False
         """Whether the log is one whose numbers come as text."""
+        self._plan = plan
+        self._rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[_SPAWN_KEY]))
+
+        factor = _SPARE_FACTOR + len(plan.lowest_scores)
+        self._capacities = (factor * plan.wanted_labels + _SPARE_ROWS).astype(np.intp)
+        """The most candidates that each band keeps."""
+        band_count = len(plan.wanted_labels)
+        self._band_sizes = np.zeros(band_count, np.intp)
+        self._ticket_limits = np.ones(band_count)
+        """A band that is full takes only a row with a lower ticket than this."""
+        self._parts: list[_Candidates] = []
 
     def add(self, raw_batches: Iterable[RawBatch]) -> None:
         held = 0
-        most_held = 2 * self._capacities.sum()
-        for raw_batch, bands in threads.ahead(self._banded, self._scored(raw_batches)):
+        most_held = 2 * self._capacities.sum()  # So a trim drops at least half of what it sorts.
+        for raw_batch, bands in threads.ahead(self._with_bands, self._read_rows(raw_batches)):
             if held > most_held:
                 held = self._trim()
             np.add.at(self._band_sizes, bands, 1)
@@ -204,29 +244,32 @@ class Drawing(_Pass):
             tickets = self._rng.random(len(bands))
             kept = np.flatnonzero(tickets < self._ticket_limits.take(bands))
             table = pa.table(columns_of(raw_batch.take(kept)))
-            self._candidates.append(_DrawableRows(bands[kept], tickets[kept], table))
+            self._parts.append(_Candidates(bands=bands[kept], tickets=tickets[kept], table=table))
             held += len(kept)
 
-    def drawn(self) -> tuple[pa.Table, Floats]:
-        """Return the rows in a random order, and the chance that each had."""
-        candidates = _DrawableRows.concatenated(self._candidates)
+    def draw(self) -> tuple[pa.Table, Floats]:
+        """Return the sample in a random order, and each row's chance: its band's quota / size."""
+        candidates = _Candidates.from_parts(self._parts)
         quotas = self._plan.quotas(np.minimum(self._band_sizes, self._capacities))
-        chosen = np.flatnonzero(candidates.places() < quotas[candidates.bands])
+        chosen = np.flatnonzero(candidates.places_in_bands() < quotas[candidates.bands])
         drawn = candidates.take(self._rng.permutation(chosen))
         return drawn.table, quotas[drawn.bands] / self._band_sizes[drawn.bands]
 
-    def _banded(self, rows: _ScoredRows) -> tuple[RawBatch, Indices]:
-        if rows.strata.max() >= len(self._plan.band_counts):
+    def _with_bands(self, rows: _ScoredRows) -> tuple[RawBatch, Indices]:
+        """Return the rows' columns, and the band of each row. This runs on any thread."""
+        planned_strata = len(self._plan.band_counts)
+        if rows.strata.max() >= planned_strata:
             cause = f"{rows.raw_batch.context.source} gained a group between the two passes."
             raise InputError(cause, "Draw from a log that is no longer being written.")
-        return rows.raw_batch, self._plan.bands_of(rows.scores, rows.codes, rows.strata)
+        return rows.raw_batch, self._plan.bands_of(rows.score_columns, rows.codes, rows.strata)
 
     def _trim(self) -> int:
         """Drop the candidates that their bands have no room for, and return how many are left."""
-        candidates = _DrawableRows.concatenated(self._candidates)
-        room = self._capacities[candidates.bands] - candidates.places()
-        is_last = room == 1
-        self._ticket_limits[candidates.bands[is_last]] = candidates.tickets[is_last]
-        kept = np.flatnonzero(room > 0)
-        self._candidates = [candidates.take(kept)]
+        candidates = _Candidates.from_parts(self._parts)
+        places = candidates.places_in_bands()
+        last_places = self._capacities[candidates.bands] - 1
+        fills_band = places == last_places
+        self._ticket_limits[candidates.bands[fills_band]] = candidates.tickets[fills_band]
+        kept = np.flatnonzero(places <= last_places)
+        self._parts = [candidates.take(kept)]
         return len(kept)

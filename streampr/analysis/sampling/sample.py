@@ -1,4 +1,7 @@
-"""`sample`."""
+"""`sample`: its options, and the order of its passes.
+
+The docstring of this package defines the terms, and says which file does each step.
+"""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -9,14 +12,14 @@ import pyarrow as pa
 from streampr.accumulators.classes import MultilabelPR
 from streampr.analysis.log_rows import with_column, with_numbers
 from streampr.analysis.outputs import check_outputs
-from streampr.analysis.sampling.passes import Drawing, Ranking
-from streampr.analysis.sampling.plan import planned
+from streampr.analysis.sampling.passes import FEWEST_LABELS, Drawing, Ranking
+from streampr.analysis.sampling.plan import plan_sample
 from streampr.analysis.tables import write_table
 from streampr.columns.labelling import DEFAULT_COLUMN
 from streampr.columns.rows import RowReader
 from streampr.engine.query import Query
 from streampr.engine.ranges import with_ranges
-from streampr.engine.scan import scanning
+from streampr.engine.scan import Scan, scanning
 from streampr.engine.shapes import with_groups
 from streampr.inputs.errors import InputError
 from streampr.inputs.numbers import as_count
@@ -32,6 +35,7 @@ from streampr.options import (
 from streampr.sources.log import Log
 
 _MOST_ROWS = 10_000_000
+"""The drawn rows are held in memory, with several times as many candidates."""
 
 
 @with_options(LogOptions)
@@ -63,34 +67,52 @@ def sample(
     >>> drawn.num_rows, drawn.column_names
     (50, ['score', 'sampling_probability', 'label'])
     """
-    rows = as_count(rows, "number of rows", 2, _MOST_ROWS)
+    rows = as_count(rows, "number of rows", FEWEST_LABELS, _MOST_ROWS)
     seed = None if seed is None else as_count(seed, "seed", 0, 2**64)
     query = Query(Log(source, **options))
     check_outputs({"sample": output}, query.files)
-    given = scores or query.log.columns.score
-    names = [*given] if isinstance(given, list | tuple) else [given]
-    score_columns = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
-    verdicts = [] if second_opinion is None else [second_opinion]
+    score_columns = scores or query.log.columns.score
+    # A verdict is the first part of each stratum's key.
+    verdict_columns = [] if second_opinion is None else [second_opinion]
     query = query.without(options_outside(Scope.SAMPLE))
-    query = query.but(score=None, by=[*verdicts, *query.log.groups.by])
+    query = query.but(score=None, by=[*verdict_columns, *query.log.groups.by])
+
     with ExitStack() as stack:
         query = with_ranges(query, stack)
         scan = stack.enter_context(scanning(query, again=True, ordered=True))
-        roles = query.columns(score_columns)
-        columns, _ = scan.peek(without_kind(roles, ColumnKind.LABEL))
-        member = query.template() if len(names) == 1 else MultilabelPR(len(names), query.template())
-        reader = RowReader(columns, with_groups(query, member, columns).empty)
+        reader = _reader_of_scores(scan, query, score_columns)
         ranking = scan.run(Ranking(reader, rows))
         if not ranking.strata:
             raise InputError(f"{query.title} has no rows to draw from.")
-        has_verdicts = second_opinion is not None
-        plan = planned(ranking.sketches(), list(ranking.strata), rows, has_verdicts)
+        keys = list(ranking.strata)
+        plan = plan_sample(
+            ranking.merged_sketches(), keys, rows, has_verdicts=bool(verdict_columns)
+        )
         drawing = scan.run(Drawing(reader, ranking.strata, plan, seed))
-    table, probabilities = drawing.drawn()
+
+    table, probabilities = drawing.draw()
     if drawing.is_text:
-        table = with_numbers(table, of_kind(columns, ColumnKind.SCORE).values())
+        table = with_numbers(table, of_kind(reader.columns, ColumnKind.SCORE).values())
     table = with_column(table, DEFAULT_COLUMN, pa.array(probabilities))
     table = with_column(table, "label", pa.nulls(len(table), pa.int64()))
     if output is not None:
         write_table(table, output)
     return table
+
+
+def _reader_of_scores(
+    scan: Scan, query: Query, score_columns: Sequence[ColumnName] | ColumnName | None
+) -> RowReader:
+    """Look at the log's first rows, and return the reader of its scores and groups, without labels.
+
+    `score_columns` is a column, a list of them, or None for the log's usual column.
+    """
+    model_count = 1
+    if isinstance(score_columns, list | tuple):
+        model_count = len(score_columns)
+        if model_count == 1:
+            [score_columns] = score_columns
+    columns, _ = scan.peek(without_kind(query.columns(score_columns), ColumnKind.LABEL))
+    template = query.template()
+    of_one_group = template if model_count == 1 else MultilabelPR(model_count, template)
+    return RowReader(columns, with_groups(query, of_one_group, columns).empty)
