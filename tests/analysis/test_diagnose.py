@@ -25,7 +25,8 @@ def diagnosed(log, by=("country", "device"), **options):
     return streampr.diagnose(log, by=by, time="time", **options)
 
 
-def found(log, **options):
+def changes_in(log, **options):
+    """Return the kind, the slice and the first day of each change, and whether it is a fall."""
     changes = diagnosed(log, **options).changes
     return [(c.kind, c.where, (c.start.timestamp() - START) / DAY, c.effect < 0) for c in changes]
 
@@ -79,7 +80,7 @@ def test_one_cause_is_one_finding_with_the_effect_that_it_had():
     ids=["healthy", "shifted", "weekends", "all", "better", "rarer", "flood", "mix", "new", "two"],
 )
 def test_each_kind_of_change_is_named(log, expected):
-    assert found(log) == expected
+    assert changes_in(log) == expected
 
 
 def test_a_fault_that_ends_is_a_fall_and_a_rise():
@@ -87,7 +88,7 @@ def test_a_fault_that_ends_is_a_fall_and_a_rise():
         scored(LOG, 1.5 * (LOG.day.between(10, 19) & (LOG.country == "US"))),
         {"country": "US"},
     )
-    assert sorted(found(log), key=str) == [
+    assert sorted(changes_in(log), key=str) == [
         ("ranking", where, 10, True),
         ("ranking", where, 20, False),
     ]
@@ -106,10 +107,10 @@ def test_numbers_are_cut_and_rare_values_pooled():
     log = LOG.assign(
         amount=1000 * CHANCE, shop=np.where(LOG.id % 4, "big", "s" + LOG.id.astype(str))
     )
-    [(_, where, *_)] = found(scored(log, 1.0 * (LATER & (log.amount >= 750))), by=["amount"])
+    [(_, where, *_)] = changes_in(scored(log, 1.0 * (LATER & (log.amount >= 750))), by=["amount"])
     assert float(where["amount"].removesuffix(" or more")) == pytest.approx(750, abs=20)
     small = scored(log, 1.0 * (LATER & (log.shop != "big")))
-    assert found(small, by=["shop"]) == [("ranking", {"shop": "(other)"}, 20, True)]
+    assert changes_in(small, by=["shop"]) == [("ranking", {"shop": "(other)"}, 20, True)]
 
 
 def test_overlapping_findings_quote_the_figures_of_their_own_rows():
@@ -159,9 +160,9 @@ def test_a_fault_in_immature_rows_is_found_and_their_missing_labels_are_no_findi
     log.query("label == 1")[["id"]].to_parquet(tmp_path / "positives.parquet")
     log = log.drop(columns=["label", "label_time"])
     options = {"positives": tmp_path / "positives.parquet", "id": "id", "maturity": "20d"}
-    assert found(log, **options) == []
+    assert changes_in(log, **options) == []
     options["include_immature"] = True
-    assert found(log, **options) == [("ranking", {"country": "DE"}, 40, True)]
+    assert changes_in(log, **options) == [("ranking", {"country": "DE"}, 40, True)]
     with pytest.raises(InputError, match="maturity="):
         diagnosed(LOG, include_immature=True)
 
@@ -181,7 +182,7 @@ def test_a_suspected_start_finds_a_fall_that_the_scatter_of_ap_hides(cli):
     assert [change for change in diagnosed(log, **options).changes if change.roc_auc] == []
     is_later, is_german = log.day >= 50, log.country == "DE"
     log["score"] -= log.label * (is_later & is_german)
-    assert [kind for kind, *_ in found(log, by="country") if kind == "ranking"] == []
+    assert [kind for kind, *_ in changes_in(log, by="country") if kind == "ranking"] == []
 
     change = diagnosed(log, **options).changes[0]
     assert (change.where, change.start.timestamp()) == ({"country": "DE"}, START + 50 * DAY)
@@ -204,7 +205,7 @@ def test_a_suspected_start_needs_times_and_earlier_rows():
 
 
 def test_small_changes_can_be_hidden():
-    assert found(BROKEN, min_change=0.2) == []
+    assert changes_in(BROKEN, min_change=0.2) == []
 
 
 def test_weights_units_and_turned_scores_give_the_same_finding():
@@ -224,7 +225,7 @@ def test_weights_units_and_turned_scores_give_the_same_finding():
 def test_one_unit_that_goes_wrong_is_no_change_in_the_model():
     lost = LOG[LOG.label == 1].head(600).assign(score=0.0, id=-1, time=START + 29 * DAY + 1)
     log = pd.concat([LOG, lost])
-    assert (found(log) != [], found(log, units="id")) == (True, [])
+    assert (changes_in(log) != [], changes_in(log, units="id")) == (True, [])
 
 
 def test_a_weak_slice_is_one_that_ranks_worse_and_not_one_with_few_positives():
@@ -236,7 +237,7 @@ def test_a_weak_slice_is_one_that_ranks_worse_and_not_one_with_few_positives():
         len(rows),
         (),
     )
-    odds = [each.label.mean() / (1 - each.label.mean()) for each in (log, rows)]
+    odds = [part.label.mean() / (1 - part.label.mean()) for part in (log, rows)]
     adjusted = ap(rows, sample_weight=np.where(rows.label, odds[0] / odds[1], 1))
     assert weak.average_precision == pytest.approx(ap(rows), abs=2e-3)
     assert weak.adjusted_average_precision == pytest.approx(adjusted, abs=2e-3)
@@ -246,7 +247,10 @@ def test_a_weak_slice_is_found_though_a_weaker_one_lowers_its_rest():
     hidden = (LOG.country == "FR") & (LOG.device == "ios")
     log = scored(LOG, 2.0 * (LOG.device == "web") + 1.0 * hidden)
     weak = streampr.diagnose(log, by=["country", "device"]).weak
-    assert [each.where for each in weak] == [{"device": "web"}, {"country": "FR", "device": "ios"}]
+    assert [slice_.where for slice_ in weak] == [
+        {"device": "web"},
+        {"country": "FR", "device": "ios"},
+    ]
 
 
 @pytest.mark.parametrize(
@@ -276,7 +280,7 @@ def test_little_memory_gives_the_same_findings(units):
         diagnosed(log, by=["a", "country", "b", "device"], units=units, memory=memory)
         for memory in ("4GB", "1MB")
     )
-    assert [each.where for each in tight.changes] == [
+    assert [change.where for change in tight.changes] == [
         {"country": "FR"},
         {"country": "DE", "device": "ios"},
     ]
@@ -284,7 +288,7 @@ def test_little_memory_gives_the_same_findings(units):
     for ours, theirs in zip(tight.changes, roomy.changes, strict=True):
         assert ours.start == theirs.start
         assert ours.effect_interval == pytest.approx(theirs.effect_interval)
-    assert [each.where for each in tight.weak] == [each.where for each in roomy.weak] != []
+    assert [weak.where for weak in tight.weak] == [weak.where for weak in roomy.weak] != []
 
 
 def test_a_log_is_read_twice_whatever_is_found(folder, monkeypatch):
@@ -302,11 +306,11 @@ def test_the_command_says_it_in_words_and_draws_it(cli, folder):
     assert "country=$D_E$" in (folder / "changes.svg").read_text().replace("\\", "")
     [change] = cli("diagnose", "log.parquet", *FLAGS, "--json").json["changes"]
     assert (change["start"], change["kind"]) == ("2026-01-21T00:00:00+00:00", "ranking")
-    own = re.search(r"Its own AP, .* went from (\S+) to (\S+)\. ", out).groups()
+    quoted_aps = re.search(r"Its own AP, .* went from (\S+) to (\S+)\. ", out).groups()
     odds = BROKEN.label.mean() / (1 - BROKEN.label.mean())
-    for found, (_, rows) in zip(own, BROKEN[PAIR].groupby(BROKEN.day >= 20), strict=True):
+    for quoted, (_, rows) in zip(quoted_aps, BROKEN[PAIR].groupby(BROKEN.day >= 20), strict=True):
         weights = np.where(rows.label, odds * (1 - rows.label.mean()) / rows.label.mean(), 1)
-        assert float(found) == pytest.approx(ap(rows, sample_weight=weights), abs=3e-3)
+        assert float(quoted) == pytest.approx(ap(rows, sample_weight=weights), abs=3e-3)
     healthy = cli("diagnose", "log.parquet", *FLAGS, "--maturity", "10d", "--amount", "score")
     assert "No change was found" in healthy.out
     assert "would probably have been seen" in " ".join(healthy.out.split())
@@ -348,7 +352,7 @@ def test_a_monitors_events_are_read_as_a_join(tmp_path):
     scores = log[["id", "score", "time", "country"]]
     labels = log[log.label == 1][["id", "label", "time"]]
     lines = (
-        own.to_json(orient="records", lines=True, double_precision=15) for own in (scores, labels)
+        rows.to_json(orient="records", lines=True, double_precision=15) for rows in (scores, labels)
     )
     (tmp_path / "events.jsonl").write_text("".join(lines))
     result = streampr.diagnose(tmp_path, by="country", unlabelled="negative", maturity=0)

@@ -5,7 +5,8 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 
-from streampr.analysis.diagnosis.slices import Feature, Slices
+from streampr.analysis.diagnosis.features import Feature
+from streampr.analysis.diagnosis.slices import Slices
 from streampr.analysis.diagnosis.tables import add_by_slice
 
 RANGES = np.array([[1.0, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1]])
@@ -26,7 +27,7 @@ def test_sums_are_those_of_each_slices_own_rows(rows, depth, share):
     # No row has the last code of "d".
     codes = [rng.integers(size, size=rows, dtype=np.uint8) for size in (2, 3, 3, 40, 3)]
     bins, values = rng.integers(2, size=rows, dtype=np.uint8), rng.random(rows)
-    members = [np.eye(len(own.levels)) if own.cuts is None else RANGES for own in COLUMNS]
+    members = [np.eye(len(column.levels)) if column.cuts is None else RANGES for column in COLUMNS]
     parts = [
         list(zip(table, levels, strict=True))
         for size in range(depth + 1)
@@ -36,9 +37,9 @@ def test_sums_are_those_of_each_slices_own_rows(rows, depth, share):
     numbers = np.flatnonzero(rng.random(len(parts)) < share)
     totals = np.zeros((2, len(numbers), 2))
     add_by_slice(totals, Slices(COLUMNS, depth), numbers, codes, bins, [None, values])
-    for number, found in zip(numbers, totals.swapaxes(0, 1), strict=True):
+    for number, sums in zip(numbers, totals.swapaxes(0, 1), strict=True):
         inside = np.prod(
             [np.ones(rows), *(members[at][k, codes[at]] for at, k in parts[number])], 0
         )
         expected = np.array([inside, inside * values]) @ np.eye(2)[bins]
-        assert found == pytest.approx(expected)
+        assert sums == pytest.approx(expected)

@@ -1,4 +1,7 @@
-"""The passes of a diagnosis, and its result."""
+"""`diagnose`: its options, the order of its steps, and its result.
+
+The docstring of this package defines the terms, and says which file does each step.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,15 +13,17 @@ import numpy as np
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.keyed_curves import ALL_ROWS, KeyedCurves
-from streampr.analysis.diagnosis.causes import Causes
+from streampr.analysis.diagnosis.causes import CauseFinder
 from streampr.analysis.diagnosis.census import Census
 from streampr.analysis.diagnosis.changes import Change
-from streampr.analysis.diagnosis.coded import Passes, Strata, passes_over
+from streampr.analysis.diagnosis.coded import Passes, passes_over
+from streampr.analysis.diagnosis.features import FEWEST_ROWS, OTHER
+from streampr.analysis.diagnosis.gaps import RoughGaps, rough_gaps
 from streampr.analysis.diagnosis.immature import first_immature
 from streampr.analysis.diagnosis.labels import require_fair_sample
-from streampr.analysis.diagnosis.slices import FEWEST_ROWS, OTHER
+from streampr.analysis.diagnosis.space import SearchSpace
 from streampr.analysis.diagnosis.sums import LogSums
-from streampr.analysis.diagnosis.weak import WeakSlice, shortfalls, weak_slices
+from streampr.analysis.diagnosis.weak import WeakSlice, find_weak_slices
 from streampr.analysis.doubts import warn_about
 from streampr.analysis.measurement import Measurement, Measurements
 from streampr.analysis.question import Refused, WithoutEffect, asking
@@ -31,7 +36,7 @@ from streampr.engine.filters import as_moment
 from streampr.engine.query import Query
 from streampr.engine.scan import scanning
 from streampr.engine.shapes import with_groups
-from streampr.inputs.arrays import Floats, Indices
+from streampr.inputs.arrays import Indices
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Grouping, Key, key_text
 from streampr.inputs.numbers import as_count, as_number
@@ -39,7 +44,12 @@ from streampr.inputs.roles import UNIT, WEIGHT
 from streampr.notes import warn
 from streampr.options import QuestionOptions, with_options
 
-_EDGES = 256
+_MOST_DEPTH = 6
+"""The number of slices grows exponentially with the columns that one slice may name."""
+_CELL_EDGES = 256
+"""The most scores at which cells are cut. More would make the APs closer, and the sums larger."""
+_FEWEST_ON_BOTH_SIDES = 2 * FEWEST_ROWS
+"""With fewer rows than this, no start has `FEWEST_ROWS` of them on each side."""
 _CANNOT_USE = (
     Refused("query", "A diagnosis is of rows that are not ranked within queries"),
     WithoutEffect("amounts", "A diagnosis is of AP, which counts rows"),
@@ -53,7 +63,7 @@ class Diagnosis(Result):
     """The result of `diagnose`."""
 
     curve: Curve
-    """Of all rows, binned."""
+    """The curve of all rows, with their scores in bins."""
     rows: int
     skipped: int
     changes: tuple[Change, ...]
@@ -62,9 +72,9 @@ class Diagnosis(Result):
     detectable: float
     """The least change in ranking, everywhere, that is likely to be reported. NaN if none is."""
     periods: tuple[datetime, ...] = field(repr=False)
-    """The starts of those that have rows."""
+    """When each period that has rows begins."""
     slices: int
-    """How many were searched."""
+    """How many slices were searched."""
     confidence: float = field(kw_only=True)
     immature_from: datetime | None = field(default=None, kw_only=True)
     """With `include_immature`, the start of the first period that may still gain positives."""
@@ -76,9 +86,15 @@ class Diagnosis(Result):
         return Measurements(curves, self.confidence).row(0)
 
     def _facts(self) -> Fields:
-        found = {name: list(map(vars, getattr(self, name))) for name in ("changes", "weak")}
-        names = "confidence", "detectable", "periods", "slices", "immature_from"
-        return self.measured.curve_keys() | found | {name: getattr(self, name) for name in names}
+        return self.measured.curve_keys() | {
+            "changes": list(map(vars, self.changes)),
+            "weak": list(map(vars, self.weak)),
+            "confidence": self.confidence,
+            "detectable": self.detectable,
+            "periods": self.periods,
+            "slices": self.slices,
+            "immature_from": self.immature_from,
+        }
 
     def _main_table(self) -> KeyedTable:
         rows = [vars(change) | {"where": slice_name(change.where)} for change in self.changes]
@@ -86,6 +102,7 @@ class Diagnosis(Result):
 
 
 def slice_name(where: Mapping[str, Key]) -> str:
+    """Return a slice's name, such as "country=DE and device=ios", or "all rows"."""
     return " and ".join(f"{name}={key_text(value)}" for name, value in where.items()) or "all rows"
 
 
@@ -122,55 +139,70 @@ def diagnose(
     >>> str(change.start.date()), change.kind, round(change.effect, 2)
     ('2026-01-06', 'ranking', -0.5)
     """
-    depth, z = as_count(depth, "depth", 1, 6), z_score(confidence)
+    depth = as_count(depth, "depth", 1, _MOST_DEPTH)
+    z = z_score(confidence)
     min_change = as_number(min_change, "least change", 0, 1)
     with asking(source, options, _CANNOT_USE) as question:
-        query = question.query.with_labels_of(question.query.template(given=template)._rule)
-        query.refuse_missed("A diagnosis")
-        query.refuse_classes("A diagnosis")
-        if query.log.columns.time is not None:
-            query = query.but(every=query.log.groups.every or "1d")
-        maturity = query.waiting if include_immature else 0.0
-        if maturity:
-            query = query.but(maturity=0)
-        elif include_immature and query.log.filter.maturity is None:
-            raise InputError("Nothing says which rows are immature.", "Give `maturity=`.")
+        query = _query_to_search(question.query, template)
+        searched_maturity = 0.0
+        if include_immature:
+            query, searched_maturity = _with_immature_rows(query)
         suspected_time = _suspected_time(suspected_since, query)
         grouping = _columns_to_search(query)
         empty = HistogramPR(**query.template(given=template)._rule.settings)
+
         with scanning(query, again=True) as scan:
             columns, _ = scan.peek(query.columns())
-            _, reader, _ = with_groups(query.but(by=None), empty, columns)
+            # The reader's keys are only the periods. The columns to search are coded apart.
+            reader = with_groups(query.but(by=None), empty, columns).reader
             census = scan.run(Census(reader, empty, grouping, depth, query.bytes))
             scan.verify(census.reader)
-            pr, curve = census.pr, census.pr.curve()
-            if pr._has_labelling:
+            curve = census.pr.curve()
+            if census.pr._has_labelling:
                 require_fair_sample(scan, reader, census)
-            strata = _strata(census, curve, curve.negative_rate or 1.0)
-            immature_from = first_immature(strata.periods, maturity)
+            space = _search_space(census, curve)
+            immature_from = first_immature(space.periods, searched_maturity)
             if immature_from is not None:
-                strata = replace(
-                    strata,
-                    first_immature=strata.periods.index(immature_from),
+                space = replace(
+                    space,
+                    first_immature=space.periods.index(immature_from),
                     has_false_negatives=query.unlabelled_are_negative,
                 )
-            with passes_over(scan, reader, strata) as passes, np.errstate(all="ignore"):
-                searched, first_order = _worth_searching(passes, strata, query.bytes)
-                limits = min_change, query.bytes
-                weak = weak_slices(
-                    passes, strata, searched, first_order, census.samples[0], *limits
+
+            # Slices and periods without rows divide by zero, and the tests pass over their NaNs.
+            with passes_over(scan, reader, space) as passes, np.errstate(all="ignore"):
+                searched, gaps = _slices_worth_searching(passes, space, query.bytes)
+                weak = find_weak_slices(
+                    passes,
+                    space,
+                    searched,
+                    gaps,
+                    census.positives.sample(),
+                    min_change=min_change,
+                    memory=query.bytes,
                 )
-                causes = Causes(passes, strata, searched, curve.average_precision, *limits)
-                changes, detectable = causes.changes(z)
+                finder = CauseFinder(
+                    passes=passes,
+                    space=space,
+                    searched=searched,
+                    average_precision=curve.average_precision,
+                    min_change=min_change,
+                    memory=query.bytes,
+                )
+                changes, detectable = finder.find_changes(z)
                 if suspected_time is not None:
-                    changes = _with_suspect(changes, causes, suspected_time, z)
-        warn_about(curve, pr.rows)
-        found = tuple(changes), tuple(weak), detectable, tuple(strata.periods), len(searched)
+                    changes = _with_suspected_fall_first(changes, finder, suspected_time, z)
+
+        warn_about(curve, census.pr.rows)
         result = Diagnosis(
-            curve,
-            pr.rows,
-            pr.skipped,
-            *found,
+            curve=curve,
+            rows=census.pr.rows,
+            skipped=census.pr.skipped,
+            changes=tuple(changes),
+            weak=tuple(weak),
+            detectable=detectable,
+            periods=tuple(space.periods),
+            slices=len(searched),
             confidence=confidence,
             immature_from=immature_from,
             grouping=query.grouping,
@@ -178,16 +210,38 @@ def diagnose(
         return question.answered(result, scan.origin(census.reader), scan.counts)
 
 
+def _query_to_search(query: Query, template: Buffered | None) -> Query:
+    """Return the query with the template's labels and with periods, or raise if it cannot serve."""
+    query = query.with_labels_of(query.template(given=template)._rule)
+    query.refuse_missed("A diagnosis")
+    query.refuse_classes("A diagnosis")
+    if query.log.columns.time is not None:
+        query = query.but(every=query.log.groups.every or "1d")
+    return query
+
+
+def _with_immature_rows(query: Query) -> tuple[Query, float]:
+    """Return a query that keeps the immature rows, and the maturity in seconds that it had."""
+    maturity = query.waiting
+    if maturity:
+        return query.but(maturity=0), maturity
+    if query.log.filter.maturity is None:
+        raise InputError("Nothing says which rows are immature.", "Give `maturity=`.")
+    return query, maturity
+
+
 def _columns_to_search(query: Query) -> Grouping:
+    """Return the query's columns and periods, or raise if it has none or repeats a column."""
     if query.grouping is None:
         cause = "A diagnosis takes one column of scores, and something to search."
         raise InputError(cause, "Give the columns with `by=`, the times with `time=`, or both.")
     if len({name.casefold() for name in query.grouping.by}) < len(query.grouping.by):
-        raise InputError("A column to search is named twice.")
+        raise InputError("A column to search is named twice.", "Name each column once in `by=`.")
     return query.grouping
 
 
 def _suspected_time(given: str | datetime | float | None, query: Query) -> float | None:
+    """Return the option `suspected_since` in epoch seconds, if it is given."""
     if given is None:
         return None
     if query.log.columns.time is None:
@@ -198,62 +252,99 @@ def _suspected_time(given: str | datetime | float | None, query: Query) -> float
     return moment
 
 
-def _with_suspect(changes: list[Change], causes: Causes, time: float, z: float) -> list[Change]:
-    """Put the fall in ranking since a time first. If AP shows none, look for one in ROC AUC."""
-    periods = causes.strata.periods
-    start = sum(period.timestamp() <= time for period in periods) - 1
+def _with_suspected_fall_first(
+    changes: list[Change], finder: CauseFinder, suspected_time: float, z: float
+) -> list[Change]:
+    """Put the falls in ranking since a time first. If AP shows none, look for a fall in ROC AUC."""
+    periods = finder.space.periods
+    # The suspected start is the period that holds the time.
+    begun = [period for period in periods if period.timestamp() <= suspected_time]
+    start = len(begun) - 1
     if start < 1:
         warn("No period ends before the suspected start, so there is nothing to compare with.")
         return changes
-    falls = [
-        change
-        for change in changes
-        if change.kind == "ranking" and change.effect < 0 and change.start >= periods[start - 1]
-    ]
-    if not falls and (suspect := causes.suspected(start, z)):
-        falls = [change for change in changes if _is_same_fall(change, suspect)] or [suspect]
+
+    all_falls = [change for change in changes if change.kind == "ranking" and change.effect < 0]
+    # A fall that starts one period early counts too.
+    falls = [fall for fall in all_falls if fall.start >= periods[start - 1]]
+    if not falls:
+        suspect = finder.find_fall_in_roc_auc(start, z)
+        if suspect is not None:
+            # An earlier fall in the same slice that has not ended is the same fault.
+            falls = [
+                fall for fall in all_falls if fall.where == suspect.where and fall.until is None
+            ]
+            falls = falls or [suspect]
     return falls + [change for change in changes if change not in falls]
 
 
-def _is_same_fall(change: Change, suspect: Change) -> bool:
-    is_lasting_fall = change.kind == "ranking" and change.effect < 0 and change.until is None
-    return is_lasting_fall and change.where == suspect.where
-
-
-def _strata(census: Census, curve: Curve, negative_rate: float) -> Strata:
-    totals = census.pr._totals
-    rows = (
-        min(totals.positive_rows, totals.negative_rows)
-        if curve.positives and curve.negatives
-        else 0
-    )
-    if rows < 2 * FEWEST_ROWS:
-        raise InputError(
-            f"A diagnosis needs {2 * FEWEST_ROWS} positives and as many negatives, "
-            f"and one class has {rows}."
-        )
+def _search_space(census: Census, curve: Curve) -> SearchSpace:
+    """Return what the first pass says is to be searched, or raise if a class has too few rows."""
+    _require_enough_rows(census, curve)
     slices = census.slices()
     for column in slices.columns:
         if column.levels == [OTHER]:
-            message = f"No value of the column {shown(column.name)} is common enough to search."
-            warn(message)
+            warn(f"No value of the column {shown(column.name)} is common enough to search.")
+
+    cells = _cells_at_even_recalls(curve)
+    positives, negatives = map(cells.counted, curve.runs)
+    _, influences = cells.parts(positives, negatives)
+
+    typical_positive_weight, _ = curve.row_weights
+    negative_rate = curve.negative_rate or 1.0
+    weight_scales = 1 / typical_positive_weight * np.array([1, 1 / negative_rate])
+    is_weighted = WEIGHT in census.columns or np.any(weight_scales != 1)
+    return SearchSpace(
+        slices=slices,
+        periods=sorted(census.periods),
+        cells=cells,
+        influences=influences,
+        weight_scales=weight_scales if is_weighted else None,
+        has_units=UNIT in census.columns,
+    )
+
+
+def _require_enough_rows(census: Census, curve: Curve) -> None:
+    """Raise unless both classes have the rows for a test. Rows that all weigh 0 count as none."""
+    totals = census.pr._totals
+    rows = 0
+    if curve.positives and curve.negatives:
+        rows = min(totals.positive_rows, totals.negative_rows)
+    if rows < _FEWEST_ON_BOTH_SIDES:
+        raise InputError(
+            f"A diagnosis needs {_FEWEST_ON_BOTH_SIDES} positives and as many negatives, "
+            f"and one class has {rows}.",
+            "Give it more rows, or use eval for the figures of these.",
+        )
+
+
+def _cells_at_even_recalls(curve: Curve) -> Cells:
+    """Return cells that are cut at the positives' scores, with about as many positives in each."""
     steps = curve.steps
-    at = steps.recall()[::-1].searchsorted(np.linspace(0, 1, _EDGES)).clip(max=len(steps.tp) - 1)
-    cells = Cells(np.unique(steps.positives.scores[::-1][at]))
-    _, parts = cells.parts(*map(cells.counted, curve.runs))
-    weights = 1 / curve.row_weights[0] * np.array([1, 1 / negative_rate])
-    scales = weights if WEIGHT in census.columns or np.any(weights != 1) else None
-    return Strata(slices, sorted(census.periods), cells, parts, scales, UNIT in census.columns)
+    recalls = steps.recall()[::-1]  # Ascending, and so from the highest score down.
+    scores = steps.positives.scores[::-1]
+    places = recalls.searchsorted(np.linspace(0, 1, _CELL_EDGES)).clip(max=len(recalls) - 1)
+    return Cells(np.unique(scores[places]))
 
 
-def _worth_searching(passes: Passes, strata: Strata, memory: float) -> tuple[Indices, Floats]:
-    """Return the slices that have the rows for a test on both sides, and their `shortfalls`."""
-    numbers, first_order = [], []
-    count, room = strata.slices.count, LogSums.room(strata, memory, full=False)
-    for first in range(0, count, room):
-        totals = passes.run(LogSums(strata, np.arange(first, min(first + room, count)), full=False))
-        kept = np.flatnonzero(totals.rows >= 2 * FEWEST_ROWS)
-        is_own = totals.numbers[kept] >= first  # All rows are the first slice of every share.
-        numbers.append(totals.numbers[kept][is_own])
-        first_order.append(shortfalls(totals.moments.at(kept))[:, is_own])
-    return np.concatenate(numbers), np.hstack(first_order)
+def _slices_worth_searching(
+    passes: Passes, space: SearchSpace, memory: float
+) -> tuple[Indices, RoughGaps]:
+    """Count every slice's rows. Return the slices with enough for a test, and their rough gaps."""
+    numbers = []
+    gap_sizes = []
+    gap_errors = []
+    chunk_size = LogSums.chunk_size(space, memory, detailed=False)
+    # The chunks are made one by one, as the numbers of all slices could fill the memory.
+    for first in range(0, space.slices.count, chunk_size):
+        chunk = np.arange(first, min(first + chunk_size, space.slices.count))
+        sums = passes.run(LogSums(space, chunk, detailed=False))
+        kept = np.flatnonzero(sums.rows >= _FEWEST_ON_BOTH_SIDES)
+        gaps = rough_gaps(sums.moments.at(kept))
+        # Every chunk's sums begin with the whole log, which belongs only to the first chunk.
+        is_in_chunk = sums.numbers[kept] >= first
+        numbers.append(sums.numbers[kept][is_in_chunk])
+        gap_sizes.append(gaps.size[is_in_chunk])
+        gap_errors.append(gaps.error[is_in_chunk])
+    all_gaps = RoughGaps(size=np.concatenate(gap_sizes), error=np.concatenate(gap_errors))
+    return np.concatenate(numbers), all_gaps

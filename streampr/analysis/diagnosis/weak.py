@@ -1,35 +1,36 @@
-"""Slices that the model ranks worse than the rest, over the whole log.
+"""Choosing the slices that the model ranks worse than the rest, over the whole log.
 
-They are compared at the overall prevalence. Raw AP would pick the slices with few positives.
+`gaps.py` measures each slice's *gap* to its rest. `diagnose` lists the clearest gap first, and a
+further slice only for the part of its gap that the slices before it do not explain.
 """
 
 from dataclasses import dataclass
-from functools import partial
 from statistics import NormalDist
 
 import numpy as np
 
-from streampr import threads
-from streampr.analysis.diagnosis.changes import at_prevalence
-from streampr.analysis.diagnosis.coded import Passes, Strata
-from streampr.analysis.diagnosis.search import FALSE_FINDINGS
-from streampr.analysis.diagnosis.shifts import spread_of
-from streampr.analysis.diagnosis.slices import FEWEST_ROWS, Sample
-from streampr.analysis.diagnosis.sums import LogSums, Moments, in_shares
+from streampr.analysis.diagnosis.coded import Passes
+from streampr.analysis.diagnosis.features import ClassSample
+from streampr.analysis.diagnosis.gaps import FullGaps, RoughGaps, full_gaps
+from streampr.analysis.diagnosis.search import FALSE_FINDING_RATE
+from streampr.analysis.diagnosis.slices import Slice, Slices
+from streampr.analysis.diagnosis.space import SearchSpace
 from streampr.analysis.diagnosis.tables import add_by_slice
-from streampr.curves.units import as_normal, between_buckets
+from streampr.curves.units import as_normal
 from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.keys import Key
-from streampr.inputs.units import BUCKETS
 
-_MOST = 10
-_MOSTLY = 0.5
-"""A slice that has more of its positives in those already found is left out."""
-_LARGE = 0.3
-"""A slice is large if it has more than this share of either class."""
-_NEAR = 0.6
-"""Of the standard errors that a finding takes."""
-_BLOCK = 64
+_MOST_WEAK_SLICES = 10
+"""A longer list would not be read."""
+_MOST_OVERLAP = 0.5
+"""A slice that has more than this share of its positives in those already listed is left out."""
+_NEARLY_SIGNIFICANT = 0.6
+"""A slice is worked out in full once its rough z reaches this share of the critical z. A higher
+share would save time, and miss slices whose gap the first order understates."""
+_LEAST_GAP = 1e-12
+"""A smaller gap is only rounding, even if `min_change` is 0."""
+_TIED = 1e-9
+"""Two z-scores that differ by less than this share are tied."""
 
 
 @dataclass(frozen=True)
@@ -37,130 +38,113 @@ class WeakSlice:
     """Rows that the model ranks worse than the others."""
 
     where: dict[str, Key]
+    """The slice, as columns and their values."""
     rows: int
     average_precision: float
     adjusted_average_precision: float
-    """What its AP would be at the prevalence of all rows."""
+    """What the slice's AP would be at the prevalence of all rows."""
     rest_average_precision: float
-    """That of all other rows, adjusted in the same way."""
+    """The AP of all other rows, adjusted in the same way."""
 
 
-def shortfalls(moments: Moments) -> Floats:
-    """Return how far each slice's AP is below its rest's, to first order, and the standard error.
-
-    AP is close to convex in the scores' distributions, so a small slice is hardly weaker than that.
-    A large slice may be, as its rest is far from all rows: its shortfall is infinite. The error of
-    a slice with too few rows is NaN.
-    """
-    w, wx = moments.w[..., 0], moments.wx[..., 0]
-    gaps = ((wx[0] - wx) / (w[0] - w) - wx / w).sum(axis=1)
-    is_large = (w > _LARGE * w[0]).any(axis=1)
-    return np.array([np.where(is_large, np.inf, gaps), np.sqrt(_variance(moments)[0])])
-
-
-def weak_slices(
+def find_weak_slices(
     passes: Passes,
-    strata: Strata,
+    space: SearchSpace,
     searched: Indices,
-    first_order: Floats,
-    positives: Sample,
-    least: float,
+    rough: RoughGaps,
+    positives: ClassSample,
+    *,
+    min_change: float,
     memory: float,
 ) -> list[WeakSlice]:
-    """Return them strongest first, without those that are weak only by overlapping another.
+    """Return the weak slices, clearest first, without those that are weak only by overlap.
 
-    A slice is worked out in full only once its `shortfalls` come near to a finding.
+    The test is one-sided, with Bonferroni's correction for the slices that are searched.
+
+    Args:
+        passes: The log's rows.
+        space: The slices and the cells.
+        searched: The numbers of the slices to search, ascending.
+        rough: Their gaps to first order, which say which slices to work out in full.
+        positives: A sample of the positives, which shows how slices overlap.
+        min_change: The least gap that is reported.
+        memory: The bytes that the search may use.
     """
-    slices, bar = strata.slices, -NormalDist().inv_cdf(FALSE_FINDINGS / len(searched))
-    codes = [
-        column.codes_of(positives.keys[at].tolist(), positives.numbers[at])
-        for at, column in enumerate(slices.columns)
-    ]
-    rows = positives.keys.shape[1]
+    critical_z = -NormalDist().inv_cdf(FALSE_FINDING_RATE / len(searched))
+    overlaps = _Overlaps(space.slices, searched, positives)
+    # A slice's figures are NaN until it has been worked out in full.
+    gaps = FullGaps(*np.full((len(FullGaps._fields), len(searched)), np.nan))
+    weak: list[WeakSlice] = []
+    while len(weak) < _MOST_WEAK_SLICES:
+        # A listed slice lowers the AP of other slices' rests, so more may come near in each round.
+        is_near = rough.size - overlaps.explained >= _NEARLY_SIGNIFICANT * critical_z * rough.error
+        is_eligible = overlaps.shares_in_listed <= _MOST_OVERLAP
+        is_needed = is_eligible & is_near & np.isnan(gaps.rows)
+        if is_needed.any():
+            new_gaps = full_gaps(passes, space, searched[is_needed], memory)
+            for figures, new_figures in zip(gaps, new_gaps, strict=True):
+                figures[is_needed] = new_figures
 
-    def sampled(chosen: Bools) -> Floats:
-        """Return how many of some sampled positives each slice has."""
-        sums, bins = np.zeros((1, len(searched), 1)), np.zeros(chosen.sum(), np.uint8)
-        add_by_slice(sums, slices, searched, [each[chosen] for each in codes], bins, [None])
-        return sums.ravel()
-
-    plain, own, rest, counts, variance, freedom = figures = np.full((6, len(searched)), np.nan)
-    (shortfall, error), size = first_order, sampled(np.ones(rows, bool))
-    owed, overlaps = np.zeros((2, len(searched)))
-    found: list[WeakSlice] = []
-    while len(found) < _MOST:
-        is_open = overlaps <= _MOSTLY
-        is_new = is_open & np.isnan(counts) & (shortfall - owed >= _NEAR * bar * error)
-        if is_new.any():
-            figures[:, is_new] = _in_full(passes, strata, searched[is_new], memory)
-        left = rest - own - owed
-        is_open &= (rest - own >= least) & (left >= max(least, 1e-12))
-        z = np.where(is_open, np.nan_to_num(as_normal(left / np.sqrt(variance), freedom)), 0)
-        if z.max() < bar:
+        unexplained = gaps.size - overlaps.explained
+        is_eligible &= (gaps.size >= min_change) & (unexplained >= max(min_change, _LEAST_GAP))
+        z = as_normal(unexplained / np.sqrt(gaps.variance), gaps.degrees_of_freedom)
+        z = np.where(is_eligible, np.nan_to_num(z), 0)
+        if z.max() < critical_z:
             break
-        best = int(np.argmax(z >= z.max() * (1 - 1e-9)))
-        part, aps = slices[searched[best]], (float(each[best]) for each in (plain, own, rest))
-        found.append(WeakSlice(slices.where(part), int(counts[best]), *aps))
-        # Each slice owes some of its gap to the share of its positives that are in this one.
-        inside = slices.holds(part, codes, rows)
-        shared = sampled(inside)
-        owed += left[best] * np.nan_to_num(shared / size - (inside.sum() - shared) / (rows - size))
-        overlaps += np.nan_to_num(shared / size)
-        overlaps[best] = np.inf
-    return found
+
+        # Of tied slices the first is taken, which names the fewest columns.
+        best = int(np.argmax(z >= z.max() * (1 - _TIED)))
+        slice_ = space.slices[searched[best]]
+        weak_slice = WeakSlice(
+            where=space.slices.where(slice_),
+            rows=int(gaps.rows[best]),
+            average_precision=float(gaps.average_precision[best]),
+            adjusted_average_precision=float(gaps.adjusted_average_precision[best]),
+            rest_average_precision=float(gaps.rest_average_precision[best]),
+        )
+        weak.append(weak_slice)
+        overlaps.add_listed(best, slice_, unexplained[best])
+    return weak
 
 
-def _in_full(passes: Passes, strata: Strata, numbers: Indices, memory: float) -> Floats:
-    """Return the `_values` of some slices, then their rows, and then their `_variance`."""
-    figures = []
-    for share in in_shares(numbers, LogSums.room(strata, memory, full=True)):
-        totals = passes.run(LogSums(strata, share, full=True))
-        scores = totals.scores
-        blocks = (scores[at : at + _BLOCK] for at in range(0, len(scores), _BLOCK))
-        values = np.hstack(list(threads.ahead(partial(_values, strata, scores[0]), blocks)))
-        errors = np.broadcast_arrays(*_variance(totals.moments))
-        figures.append(np.vstack([values, totals.rows, *errors])[:, 1:])
-    return np.hstack(figures)
+class _Overlaps:
+    """How each searched slice overlaps the weak slices listed so far, in a sample of positives."""
 
+    def __init__(self, slices: Slices, searched: Indices, positives: ClassSample) -> None:
+        self._slices = slices
+        self._searched = searched
+        self._codes = []
+        for index, column in enumerate(slices.columns):
+            if column.cuts is None:
+                self._codes.append(column.codes_of_keys(positives.keys[index].tolist()))
+            else:
+                self._codes.append(column.codes_of_numbers(positives.numbers[index]))
+        _, self._sample_size = positives.keys.shape
+        self._slice_sizes = self._count_by_slice(np.ones(self._sample_size, bool))
 
-@np.errstate(all="ignore")
-def _values(strata: Strata, every: Floats, scores: Floats) -> Floats:
-    """Return the slices' AP, then adjusted, and then that of their rests."""
-    totals = every.sum(axis=1)
-    masses = (
-        scores,
-        at_prevalence(scores, totals),
-        at_prevalence(np.maximum(every - scores, 0), totals),
-    )
-    return np.array([strata.cells.parts(mass[:, 0], mass[:, 1])[0] for mass in masses])
+        self.explained = np.zeros(len(searched))
+        """The part of each slice's gap that is due to the listed slices. It can be negative."""
+        self.shares_in_listed = np.zeros(len(searched))
+        """The share of each slice's positives that a listed slice has, summed over the listed."""
 
+    def add_listed(self, place: int, slice_: Slice, gap: float) -> None:
+        """Allow for one more weak slice, given its place among the searched slices and its gap.
 
-def _variance(moments: Moments) -> tuple[Floats, Floats | float]:
-    """Return that of each slice's gap to its rest, and its degrees of freedom."""
-    spread = np.maximum(spread_of(moments), spread_of(moments.at(0)))[..., 0]
-    w, ww = moments.w.sum(axis=-1), moments.ww.sum(axis=-1)
-    errors = np.array([ww / w**2, (ww[0] - ww) / (w[0] - w) ** 2])
-    enough = (errors * (FEWEST_ROWS - 1e-6) <= 1).all(axis=(0, 2)) & (w < w[0] * (1 - 1e-9)).all(
-        axis=1
-    )
-    variance = np.where(enough, (spread * errors).sum(axis=(0, 2)), np.nan)
-    if moments.by_bucket is None:
-        return variance, 1e9
-    own = moments.by_bucket.sum(axis=-2)
-    (shares, parts), (other_shares, other_parts) = map(_by_bucket, (own, own[:, :1] - own))
-    clustered = between_buckets((parts - other_parts).sum(axis=1), BUCKETS)
-    # A few units that are all weak hardly differ from each other. So a slice's variance is at least
-    # what its units' sizes imply, if its rows are as alike within a unit as all rows are.
-    sizes = np.maximum(between_buckets(shares - other_shares, BUCKETS) / errors.sum(axis=0), 1)
-    effect = between_buckets(parts[0], BUCKETS) / errors[0, 0]
-    size = between_buckets(shares[0] - 1 / BUCKETS, BUCKETS) / errors[0, 0]
-    alike = np.nan_to_num((effect / spread[0] - 1) / np.maximum(size - 1, 1e-9)).clip(0, 1)
-    implied = (spread * errors * (1 + alike * (sizes - 1))).sum(axis=(0, 2))
-    units = 1 / (errors[0] * sizes).max(axis=1)
-    return np.maximum(np.maximum(variance, implied), clustered), np.clip(units, 2, BUCKETS) - 1
+        Another slice's gap gains gap * (the share of its own positives that are in the weak slice -
+        that share of its rest's positives).
+        """
+        is_inside = self._slices.rows_inside(slice_, self._codes, self._sample_size)
+        shared = self._count_by_slice(is_inside)
+        share_of_slices = shared / self._slice_sizes
+        share_of_rests = (is_inside.sum() - shared) / (self._sample_size - self._slice_sizes)
+        self.explained += gap * np.nan_to_num(share_of_slices - share_of_rests)
+        self.shares_in_listed += np.nan_to_num(share_of_slices)
+        self.shares_in_listed[place] = np.inf  # Even if none of its positives were sampled.
 
-
-def _by_bucket(sums: Floats) -> tuple[Floats, Floats]:
-    """Return each bucket's share of the weight, and its part in the error of the mean."""
-    w, wx = sums / sums[0].sum(axis=-1, keepdims=True)
-    return w, wx - wx.sum(axis=-1, keepdims=True) * w
+    def _count_by_slice(self, is_counted: Bools) -> Floats:
+        """Return how many of some sampled positives each searched slice has."""
+        counts = np.zeros((1, len(self._searched), 1))  # One value, and one bin.
+        codes = [column[is_counted] for column in self._codes]
+        bins = np.zeros(is_counted.sum(), np.uint8)
+        add_by_slice(counts, self._slices, self._searched, codes, bins, values=[None])
+        return counts.ravel()

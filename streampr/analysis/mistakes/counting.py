@@ -15,12 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streampr import threads
-from streampr.analysis.diagnosis.slices import figures_in
-from streampr.analysis.mistakes.outcomes import Outcomes, Sums
+from streampr.analysis.diagnosis.features import numbers_or_times_in
+from streampr.analysis.mistakes.outcomes import MistakeCounts, Outcomes
 from streampr.analysis.mistakes.search import CandidatePattern
 from streampr.columns.rows import RowReader
 from streampr.engine.conditions import Condition
-from streampr.inputs.arrays import Bools
+from streampr.inputs.arrays import Array, Bools
 from streampr.inputs.batch import Batch
 from streampr.inputs.errors import InputError
 from streampr.inputs.roles import FEATURE, Role
@@ -28,115 +28,156 @@ from streampr.sources.fields import plain
 from streampr.sources.raw_batches import RawBatch
 
 
+class PatternCounts:
+    """The reducer that counts the rows and the mistakes in the slice of each candidate."""
+
+    def __init__(
+        self,
+        reader: RowReader,
+        signed_thresholds: Sequence[float],
+        candidates: Sequence[CandidatePattern],
+        zone: tzinfo,
+        text_columns: Collection[str],
+    ) -> None:
+        """Make a reducer that has no rows yet. See `Outcomes.from_batches` for the thresholds."""
+        self._reader = deepcopy(reader)
+        self._signed_thresholds = signed_thresholds
+        self.counts = [MistakeCounts()] * len(candidates)
+        """The counts inside each candidate's slice, in the order of the candidates."""
+        self.unreadable: set[str] = set()
+        """The columns with a value that the sample lacked, and that a filter would refuse."""
+
+        candidates_by_column: defaultdict[str, dict[int, CandidatePattern]] = defaultdict(dict)
+        for index, candidate in enumerate(candidates):
+            candidates_by_column[candidate.column][index] = candidate
+        self._searched = [
+            _ColumnSlices(FEATURE.at(place), name, of_column, zone)
+            for place, (name, of_column) in enumerate(candidates_by_column.items())
+        ]
+        self.columns = {**reader.columns, **{column.role: column.name for column in self._searched}}
+
+        # How text spells its numbers, times and nulls is settled by the first rows that show it.
+        must_read_in_order = any(
+            candidate.coded.feature.cuts is not None or candidate.is_missing_value
+            for candidate in candidates
+            if candidate.column in text_columns
+        )
+        self._most_threads = 1 if must_read_in_order else threads.MAX_THREADS
+
+    def add(self, raw_batches: Iterable[RawBatch]) -> None:
+        checked = (
+            _CheckedRows(raw_batch, self._reader.read(raw_batch).batches)
+            for raw_batch in raw_batches
+        )
+        for counts, unreadable in threads.ahead(self._count_rows, checked, self._most_threads):
+            self._add_counts(counts, unreadable)
+
+    def merge(self, other: Self) -> None:
+        self._add_counts(other.counts, other.unreadable)
+
+    def _add_counts(self, counts: Sequence[MistakeCounts], unreadable: set[str]) -> None:
+        self.counts = list(map(MistakeCounts.plus, self.counts, counts))
+        self.unreadable |= unreadable
+
+    def _count_rows(self, rows: "_CheckedRows") -> tuple[list[MistakeCounts], set[str]]:
+        """Return what some rows add to `counts` and to `unreadable`. This runs on any thread."""
+        outcomes = Outcomes.from_batches(rows.batches, self._signed_thresholds)
+        raw_batch = rows.raw_batch
+        if outcomes.kept is not None:
+            raw_batch = raw_batch.take(outcomes.kept)
+
+        counts = [MistakeCounts()] * len(self.counts)
+        unreadable: set[str] = set()
+        if not raw_batch.rows:
+            return counts, unreadable
+        for column in self._searched:
+            try:
+                for index, is_inside in column.rows_inside(raw_batch):
+                    counts[index] = outcomes.counts(is_inside)
+            except InputError:
+                unreadable.add(column.name)
+        return counts, unreadable
+
+
+class _CheckedRows(NamedTuple):
+    """Some rows as they were read, and their labels and scores in a batch for each model."""
+
+    raw_batch: RawBatch
+    batches: list[Batch]
+
+
 class _Range(NamedTuple):
+    """The numbers with `low <= x < high`. None is an open end."""
+
     low: float | None
     high: float | None
 
 
 class _ColumnSlices:
-    """The slices of one column, by the number of their findings."""
-
-    def __init__(self, role: Role, name: str) -> None:
-        self.role, self.name = role, name
-        self._values: dict[int, Condition] = {}
-        self._ranges: dict[int, _Range] = {}
-        self._zone: tzinfo | None = None
-
-    def add(self, number: int, finding: CandidatePattern, zone: tzinfo) -> None:
-        from streampr.engine.where import parse_where  # Here, as sqlglot is slow to import.
-
-        feature = finding.coded.feature
-        if feature.cuts is None or feature.levels[finding.level] is None:
-            text = finding.coded.condition(finding.level)
-            self._values[number] = parse_where([text], zone, {self.name: self.role}).condition
-        else:
-            self._ranges[number] = _Range(*feature.limits(finding.level))
-            self._zone = feature.zone
-
-    def members(self, raw_batch: RawBatch) -> Iterator[tuple[int, Bools]]:
-        if self._ranges:
-            spelt_out = replace(raw_batch, columns={self.role: plain(raw_batch.columns[self.role])})
-            figures = figures_in(spelt_out, self.role, self._zone)
-            for number, (low, high) in self._ranges.items():
-                inside = figures >= (-np.inf if low is None else low)
-                yield number, inside if high is None else inside & (figures < high)
-        if self._values:
-            yield from self._members_by_value(raw_batch)
-
-    def _members_by_value(self, raw_batch: RawBatch) -> Iterator[tuple[int, Bools]]:
-        """Text is slow to compare, so each distinct text is compared only once."""
-        column, codes = raw_batch.columns[self.role], None
-        if not pa.types.is_primitive(column.type):
-            encoded = pc.dictionary_encode(column)
-            distinct, indices = encoded.dictionary, encoded.indices
-            if indices.null_count:
-                indices = indices.cast(pa.int64()).fill_null(len(distinct))
-                distinct = pa.concat_arrays([distinct, pa.nulls(1, distinct.type)])
-            column, codes = distinct, indices.to_numpy()
-            raw_batch = replace(raw_batch, columns={self.role: column}, numbers=range(len(column)))
-        for number, condition in self._values.items():
-            holds = condition.holds(raw_batch, np.ones(len(column), bool))
-            if codes is not None:
-                passing = np.flatnonzero(holds)
-                holds = codes == passing.item() if len(passing) == 1 else holds.take(codes)
-            yield number, holds
-
-
-class PatternCounts:
-    """The reducer. Its `sums` are in the order of the findings."""
+    """The slices of the candidates in one column. Each is known by its candidate's index."""
 
     def __init__(
-        self,
-        reader: RowReader,
-        edges: Sequence[float],
-        findings: Sequence[CandidatePattern],
-        zone: tzinfo,
-        texts: Collection[str],
+        self, role: Role, name: str, candidates: dict[int, CandidatePattern], zone: tzinfo
     ) -> None:
-        """`texts` are the columns that hold text."""
-        self._reader = deepcopy(reader)
-        self._edges = edges
-        self.sums = [Sums()] * len(findings)
-        self.unreadable: set[str] = set()
-        """The columns with a value that the sample lacked, and that a filter would refuse."""
-        numbers = defaultdict(list)
-        for number, finding in enumerate(findings):
-            numbers[finding.coded.feature.name].append(number)
-        self._columns = [_ColumnSlices(FEATURE.at(at), name) for at, name in enumerate(numbers)]
-        for column in self._columns:
-            for number in numbers[column.name]:
-                column.add(number, findings[number], zone)
-        self.columns = {**reader.columns, **{column.role: column.name for column in self._columns}}
-        # How text spells its numbers, times and nulls is settled by the first rows that show it.
-        is_in_order = any(
-            coded.feature.name in texts
-            and (coded.feature.cuts is not None or coded.feature.levels[level] is None)
-            for _, coded, level in findings
-        )
-        self._most_threads = 1 if is_in_order else threads.MAX_THREADS
+        from streampr.engine.where import parse_where  # Here, as sqlglot is slow to import.
 
-    def add(self, raw_batches: Iterable[RawBatch]) -> None:
-        judged = ((raw_batch, self._reader.read(raw_batch).batches) for raw_batch in raw_batches)
-        for sums, unreadable in threads.ahead(self._counted, judged, self._most_threads):
-            self._add(sums, unreadable)
+        self.role = role
+        self.name = name
+        self._conditions: dict[int, Condition] = {}
+        """The slices of one value, or of a missing value."""
+        self._ranges: dict[int, _Range] = {}
+        self._zone_of_ranges: tzinfo | None = None
+        """None if the ranges are of numbers, and not of times."""
+        for index, candidate in candidates.items():
+            feature = candidate.coded.feature
+            if feature.cuts is None or candidate.is_missing_value:
+                parsed = parse_where([candidate.condition()], zone, {name: role})
+                self._conditions[index] = parsed.condition
+            else:
+                self._ranges[index] = _Range(*feature.limits(candidate.level))
+                self._zone_of_ranges = feature.zone
 
-    def merge(self, other: Self) -> None:
-        self._add(other.sums, other.unreadable)
+    def rows_inside(self, raw_batch: RawBatch) -> Iterator[tuple[int, Bools]]:
+        """Yield each candidate's index, and which rows are in its slice."""
+        if self._ranges:
+            yield from self._rows_in_ranges(raw_batch)
+        if self._conditions:
+            yield from self._rows_meeting_conditions(raw_batch)
 
-    def _add(self, sums: Sequence[Sums], unreadable: set[str]) -> None:
-        self.sums = list(map(Sums.plus, self.sums, sums))
-        self.unreadable |= unreadable
+    def _rows_in_ranges(self, raw_batch: RawBatch) -> Iterator[tuple[int, Bools]]:
+        decoded = replace(raw_batch, columns={self.role: plain(raw_batch.columns[self.role])})
+        values = numbers_or_times_in(decoded, self.role, self._zone_of_ranges)
+        for index, (low, high) in self._ranges.items():
+            is_inside = values >= (-np.inf if low is None else low)  # False for a missing value.
+            if high is not None:
+                is_inside &= values < high
+            yield index, is_inside
 
-    def _counted(self, rows: tuple[RawBatch, list[Batch]]) -> tuple[list[Sums], set[str]]:
-        raw_batch, batches = rows
-        outcomes = Outcomes.of(batches, self._edges)
-        if outcomes.kept is not None:
-            raw_batch = raw_batch.take(outcomes.kept)
-        sums, unreadable = [Sums()] * len(self.sums), set()
-        for column in self._columns if raw_batch.rows else ():
-            try:
-                for number, inside in column.members(raw_batch):
-                    sums[number] = outcomes.sums(inside)
-            except InputError:
-                unreadable.add(column.name)
-        return sums, unreadable
+    def _rows_meeting_conditions(self, raw_batch: RawBatch) -> Iterator[tuple[int, Bools]]:
+        column = raw_batch.columns[self.role]
+        if pa.types.is_primitive(column.type):
+            for index, condition in self._conditions.items():
+                yield index, condition.holds(raw_batch, np.ones(len(column), bool))
+            return
+
+        # Text is slow to compare, so each distinct text is compared only once.
+        texts, text_of_row = _distinct_values(column)
+        batch_of_texts = replace(raw_batch, columns={self.role: texts}, numbers=range(len(texts)))
+        for index, condition in self._conditions.items():
+            text_passes = condition.holds(batch_of_texts, np.ones(len(texts), bool))
+            passing_texts = np.flatnonzero(text_passes)
+            if len(passing_texts) == 1:  # The usual case needs no look-up for each row.
+                yield index, text_of_row == passing_texts.item()
+            else:
+                yield index, text_passes.take(text_of_row)
+
+
+def _distinct_values(column: pa.Array) -> tuple[pa.Array, Array]:
+    """Return a column's distinct values, with any null last, and each row's index among them."""
+    encoded = pc.dictionary_encode(column)
+    values = encoded.dictionary
+    indices = encoded.indices
+    if indices.null_count:
+        indices = indices.cast(pa.int64()).fill_null(len(values))
+        values = pa.concat_arrays([values, pa.nulls(1, values.type)])
+    return values, indices.to_numpy()

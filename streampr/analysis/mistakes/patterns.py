@@ -1,14 +1,17 @@
-"""What the mistakes have in common: searched in a sample, and then counted in the whole log."""
+"""What the mistakes have in common: searched in a sample, and then counted in the whole log.
 
-from collections.abc import Sequence
+`question.py` calls this once the survey has run.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from streampr.analysis.mistakes.counting import PatternCounts
 from streampr.analysis.mistakes.features import CodedFeature, FeatureReader
 from streampr.analysis.mistakes.giveaways import Giveaways
-from streampr.analysis.mistakes.outcomes import Kind, Sums
+from streampr.analysis.mistakes.outcomes import MistakeCounts, MistakeKind
 from streampr.analysis.mistakes.result import Pattern
-from streampr.analysis.mistakes.search import CandidatePattern, findings_in
+from streampr.analysis.mistakes.search import CandidatePattern, find_candidates
 from streampr.analysis.mistakes.survey import RowSample, Survey
 from streampr.columns.rows import RowReader
 from streampr.engine.query import Query
@@ -20,79 +23,128 @@ from streampr.sources.fields import is_text
 
 
 class Patterns(NamedTuple):
-    by_kind: dict[Kind, list[Pattern]]
+    """The patterns of both kinds, and where they were looked for."""
+
+    by_kind: Mapping[MistakeKind, list[Pattern]]
     searched: list[str]
+    """The columns that were searched."""
     left_out: dict[str, str]
     """Why some other columns were not searched."""
 
 
-def patterns_in(
-    scan: Scan, survey: Survey, reader: RowReader, edges: Sequence[float], scales: Sequence[float]
+def find_patterns(
+    scan: Scan,
+    survey: Survey,
+    reader: RowReader,
+    signed_thresholds: Sequence[float],
+    class_scales: Sequence[float],
 ) -> Patterns:
-    """`scales` has what a row of each class stands for, beyond its weight."""
-    by_kind: dict[Kind, list[Pattern]] = {kind: [] for kind in Kind}
+    """Search the survey's sample, and count what it shows in one more pass over the log.
+
+    Args:
+        scan: The log.
+        survey: The pass that has sampled the log.
+        reader: Reads the labels and the scores.
+        signed_thresholds: See `Outcomes.from_batches`.
+        class_scales: What a row stands for beyond its weight, indexed by `MistakeKind`.
+    """
+    by_kind: dict[MistakeKind, list[Pattern]] = {kind: [] for kind in MistakeKind}
     sample = survey.sample()
     if sample is None:
-        return Patterns(by_kind, [], {})
+        return Patterns(by_kind=by_kind, searched=[], left_out={})
     left_out = dict.fromkeys(sorted(survey.partial_columns), "missing from some files")
-    features = _features(sample, scan.query, survey.columns.get(TIME), left_out)
+    features, without_features = _features_to_search(sample, scan.query, survey.columns.get(TIME))
+    left_out |= without_features
 
-    if findings := findings_in(sample, features):
-        texts = [name for name, column in sample.columns.items() if is_text(column)]
-        counts = scan.run(PatternCounts(reader, edges, findings, scan.query.zone, texts))
-        left_out |= dict.fromkeys(sorted(counts.unreadable), "values of several kinds")
-        for finding, inside in zip(findings, counts.sums, strict=True):
-            if finding.coded.feature.name not in left_out:
-                pattern = _pattern(finding, inside, survey.sums, scales[finding.kind])
-                by_kind[finding.kind] += [] if pattern is None else [pattern]
-    return Patterns(by_kind, [name for name in sample.columns if name not in left_out], left_out)
+    candidates = find_candidates(sample, features)
+    if candidates:
+        text_columns = [name for name, column in sample.columns.items() if is_text(column)]
+        counter = PatternCounts(
+            reader, signed_thresholds, candidates, scan.query.zone, text_columns
+        )
+        counter = scan.run(counter)
+        left_out |= dict.fromkeys(sorted(counter.unreadable), "values of several kinds")
+        for candidate, inside in zip(candidates, counter.counts, strict=True):
+            if candidate.column in left_out:
+                continue
+            pattern = _confirm(candidate, inside, survey.counts, class_scales[candidate.kind])
+            if pattern is not None:
+                by_kind[candidate.kind].append(pattern)
+
+    searched = [name for name in sample.columns if name not in left_out]
+    return Patterns(by_kind=by_kind, searched=searched, left_out=left_out)
 
 
-def _features(
-    sample: RowSample, query: Query, time: str | None, left_out: dict[str, str]
-) -> list[CodedFeature]:
-    """Return the features to search, and add the columns that have none to `left_out`."""
+def _features_to_search(
+    sample: RowSample, query: Query, time_column: str | None
+) -> tuple[list[CodedFeature], dict[str, str]]:
+    """Return the features of the sample's columns, and why some columns give none.
+
+    A column that the user named is searched even if it looks like ids or a score, and a value in it
+    that cannot be read is an error.
+    """
     are_named = bool(query.log.groups.by)
     reader = FeatureReader(
         log=query.log,
         zone=query.zone,
         decimal_mark=sample.decimal_mark,
-        time=time,
-        spares_ids=not are_named,
+        time_column=time_column,
+        skips_ranges_of_ids=not are_named,
         grouping=query.grouping or Grouping(),
     )
     giveaways = None if are_named else Giveaways(sample)
     features = []
+    left_out = {}
     for name, column in sample.columns.items():
         try:
-            of_column = [coded for coded in reader.features(name, column) if coded.feature.size > 1]
+            of_column = list(reader.features(name, column))
         except RowError as error:
             if are_named:
                 cause = f"The value {shown(error.value)} in column {shown(name)} {error.fault}."
                 raise InputError(cause, error.remedy) from None
             left_out[name] = f"a value {error.fault}"
             continue
-        if giveaways and (reason := next(filter(None, map(giveaways.reason, of_column)), None)):
-            left_out[name] = reason
-        elif not of_column:
-            left_out[name] = "ids, or no common value"
-        else:
+        # A feature with one code has only the pool of rare values.
+        of_column = [coded for coded in of_column if coded.feature.code_count > 1]
+        reason = _why_left_out(of_column, giveaways)
+        if reason is None:
             features += of_column
-    return features
+        else:
+            left_out[name] = reason
+    return features, left_out
 
 
-def _pattern(finding: CandidatePattern, inside: Sums, total: Sums, scale: float) -> Pattern | None:
-    """Return a finding with its figures, unless the whole log contradicts the sample."""
-    kind = finding.kind
-    mistakes, mass = inside.mistake_mass.item(kind), inside.class_mass.item(kind)
-    other_mistakes = max(total.mistake_mass.item(kind) - mistakes, 0.0)
-    other_mass = total.class_mass.item(kind) - mass
-    if min(mass, other_mass) <= 0 or mistakes / mass <= other_mistakes / other_mass:
+def _why_left_out(features: Sequence[CodedFeature], giveaways: Giveaways | None) -> str | None:
+    """Return why a column with these features is not to be searched, or None if it is."""
+    if not features:
+        return "ids, or no common value"
+    if giveaways is not None:
+        for coded in features:
+            reason = giveaways.reason(coded)
+            if reason is not None:
+                return reason
+    return None
+
+
+def _confirm(
+    candidate: CandidatePattern, inside: MistakeCounts, total: MistakeCounts, class_scale: float
+) -> Pattern | None:
+    """Return a candidate with its figures, unless the whole log contradicts the sample."""
+    kind = candidate.kind
+    mistakes = inside.mistake_mass.item(kind)
+    mass = inside.class_mass.item(kind)
+    rest_mistakes = max(total.mistake_mass.item(kind) - mistakes, 0.0)
+    rest_mass = total.class_mass.item(kind) - mass
+    if min(mass, rest_mass) <= 0:
+        return None
+    rate = mistakes / mass
+    rest_rate = rest_mistakes / rest_mass
+    if rate <= rest_rate:
         return None
     return Pattern(
-        where=finding.coded.condition(finding.level),
-        count=mistakes * scale,
-        rate=mistakes / mass,
-        rest_rate=other_mistakes / other_mass,
+        where=candidate.condition(),
+        count=mistakes * class_scale,
+        rate=rate,
+        rest_rate=rest_rate,
         row_count=inside.mistake_rows.item(kind),
     )

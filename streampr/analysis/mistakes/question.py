@@ -1,23 +1,28 @@
-"""`mistakes`: its options, and the order of its passes."""
+"""`mistakes`: its options, and the order of its passes.
+
+The docstring of this package says which file does each step.
+"""
 
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
+from streampr.accumulators.base import Accumulator
 from streampr.accumulators.classes import MultilabelPR
 from streampr.analysis.doubts import warn_about
-from streampr.analysis.mistakes.confusions import confusions_in
+from streampr.analysis.mistakes.confusions import find_confusions
 from streampr.analysis.mistakes.listing import ALL_COLUMNS, WorstRows
-from streampr.analysis.mistakes.outcomes import Kind
-from streampr.analysis.mistakes.patterns import patterns_in
+from streampr.analysis.mistakes.outcomes import MistakeKind
+from streampr.analysis.mistakes.patterns import Patterns, find_patterns
 from streampr.analysis.mistakes.result import Mistakes, MistakesOfKind
-from streampr.analysis.mistakes.survey import UNITS, Survey
+from streampr.analysis.mistakes.survey import RAW_UNITS, Survey
 from streampr.analysis.question import Refused, WithoutEffect, asking
 from streampr.analysis.tables import write_table
 from streampr.columns.classes import columns_for, require_clear_numbering
+from streampr.columns.rows import RowReader
 from streampr.curves.curve import Curve
 from streampr.engine.accumulate import accumulate
 from streampr.engine.budget import Budget
@@ -25,6 +30,7 @@ from streampr.engine.query import Query
 from streampr.engine.replay import settled
 from streampr.engine.scan import Scan, scanning
 from streampr.engine.shapes import shape_of, with_groups
+from streampr.inputs.arrays import Floats
 from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.numbers import as_count
@@ -35,14 +41,20 @@ from streampr.options import ColumnName, Destination, QuestionOptions, with_opti
 from streampr.sources.schema import folded
 
 _MOST_ROWS = 1_000_000
-"""Of each kind. The listed rows are held in memory."""
+"""The most rows of each kind that may be listed, as they are held in memory."""
 _CANNOT_USE = (
     Refused("query", "Mistakes are those of a threshold, and a ranking has none"),
     Refused("every", "Patterns in time are runs of days, and no other periods"),
     WithoutEffect("amounts", "The worst mistakes are those with the most extreme scores"),
     WithoutEffect("append", "Listing mistakes adds no rows to a state"),
 )
-_ONE_CLASS = "Name one class with `pos_label=`"
+_NAME_ONE_CLASS = "Name one class with `pos_label=`"
+
+
+class _Answer(NamedTuple):
+    result: Mistakes
+    listing: WorstRows
+    """The pass that counted the rows, which knows where they came from."""
 
 
 @with_options(QuestionOptions)
@@ -82,27 +94,29 @@ def mistakes(
         ExitStack() as stack,
     ):
         given = question.query
-        models = _models(given, scores)
+        models = _model_columns(given, scores)
         query = settled(given.but(score=models[-1]) if models else given, stack)
         query = query.with_labels_of(query.template()._rule)
         _require_rows_to_list(query)
         with scanning(query, again=True) as scan:
             if query.class_scores is None:
-                class_scores = columns_for(given.class_scores, ()) if given.class_scores else []
-                result, listing = _of_two_classes(scan, models, thresholds, rows, class_scores)
+                # Of one class against the rest, the other classes' scores give the answer away.
+                unsearched = columns_for(given.class_scores, ()) if given.class_scores else []
+                answer = _answer_for_two_classes(scan, models, thresholds, rows, unsearched)
             else:
-                result, listing = _of_several_classes(scan, thresholds, rows)
-        _warn_of_unlabelled(listing, query)
+                answer = _answer_for_several_classes(scan, thresholds, rows)
+        _warn_of_unlabelled(answer.listing, query)
         if output is not None:
-            write_table(result.worst_rows(), output)
-        return question.answered(result, scan.origin(listing.reader), scan.counts)
+            write_table(answer.result.worst_rows(), output)
+        return question.answered(answer.result, scan.origin(answer.listing.reader), scan.counts)
 
 
-def _models(query: Query, scores: Sequence[ColumnName]) -> list[ColumnName]:
-    """Return the columns that `scores` names."""
+def _model_columns(query: Query, scores: Sequence[ColumnName]) -> list[ColumnName]:
+    """Return the columns that `scores` names: none, the judged model's, or an earlier one's too."""
     models: list[ColumnName] = [scores] if isinstance(scores, ColumnName) else list(scores)
     if models and query.log.columns.score is not None:
-        raise InputError("The scores are named twice, as `score` and as `scores`.")
+        cause = "The scores are named twice, as `score` and as `scores`."
+        raise InputError(cause, "Give only one of the two.")
     if len(models) > 2:
         cause = f"Mistakes are shown for one model or two, and {len(models)} are named."
         raise InputError(cause, "Give `scores=` once or twice. To rank more models, use compare.")
@@ -110,6 +124,7 @@ def _models(query: Query, scores: Sequence[ColumnName]) -> list[ColumnName]:
 
 
 def _require_rows_to_list(query: Query) -> None:
+    """Raise if the query counts rows that the log lacks, or that have no label."""
     query.refuse_missed("A list of mistakes")
     if query.log.filter.unlabelled == "estimate":
         cause = "Only a row that has a label can be shown to be a mistake."
@@ -117,6 +132,7 @@ def _require_rows_to_list(query: Query) -> None:
 
 
 def _warn_of_unlabelled(listing: WorstRows, query: Query) -> None:
+    """Warn if only some rows have labels, unless the user asked to skip the others."""
     is_sample = listing.has_unlabelled or PROBABILITY in listing.totals.extras
     if is_sample and query.log.filter.unlabelled != "skip":
         caution(
@@ -125,120 +141,165 @@ def _warn_of_unlabelled(listing: WorstRows, query: Query) -> None:
         )
 
 
-def _plain_query(query: Query) -> Query:
-    """Return the query without the columns that only group rows or weigh intervals."""
-    return query.without(["by", "units", "amounts"])
-
-
-def _of_two_classes(
+def _answer_for_two_classes(
     scan: Scan,
     models: Sequence[ColumnName],
     thresholds: Sequence[float],
-    rows: int,
+    rows_per_kind: int,
     unsearched: Sequence[str],
-) -> tuple[Mistakes, WorstRows]:
-    query, plain = scan.query, _plain_query(scan.query)
-    template, is_pair = query.template(), len(models) == 2
-    if len(thresholds) > (2 if is_pair else 1):
-        cause = f"There are {len(thresholds)} thresholds, which is more than there are models."
-        raise InputError(cause, "Give one with `threshold=`, or one for each of two models.")
-    empty = MultilabelPR(2, template) if is_pair else template
-    named = by_role(FEATURE, query.log.groups.by)
+) -> _Answer:
+    """Choose any thresholds that were not given, survey the log, and find the patterns."""
+    query = scan.query
+    template = query.template()
+    has_two_models = len(models) == 2
+    thresholds = _one_for_each_model(thresholds, model_count=2 if has_two_models else 1)
+    empty = MultilabelPR(2, template) if has_two_models else template
+    named_columns = by_role(FEATURE, query.log.groups.by)
     if query.log.columns.units is not None:
-        named[UNITS] = query.log.columns.units
+        named_columns[RAW_UNITS] = query.log.columns.units
 
-    # Only the survey reads the times and the log's other columns.
-    wanted = plain.columns(models if is_pair else None)
-    times = {TIME: wanted[TIME]} if TIME in wanted else {}
-    basic: Roles = without_kind(wanted, ColumnKind.TIME)
-    basic = scan.peek(basic, also={**times, **named, **ALL_COLUMNS} if thresholds else {})[0]
-    _require_searchable(query.log.groups.by, basic)
-    reader = with_groups(plain, empty, basic).reader
+    # Every pass reads the core columns. Only the survey reads the times and all the others.
+    ungrouped = query.without(["by", "units", "amounts"])
+    wanted = ungrouped.columns(models if has_two_models else None)
+    time_column = {TIME: wanted[TIME]} if TIME in wanted else {}
+    # The first pass goes on from the peek. If no threshold has to be chosen, that is the survey.
+    also_in_first_pass = {**time_column, **named_columns, **ALL_COLUMNS} if thresholds else {}
+    core_columns, _ = scan.peek(without_kind(wanted, ColumnKind.TIME), also=also_in_first_pass)
+    _require_searchable(query.log.groups.by, core_columns)
+    core_reader = with_groups(ungrouped, empty, core_columns).reader
+
     curves: list[Curve] = []
     if not thresholds:
-        pr, _ = accumulate(scan, reader, empty, Budget(limit=query.bytes))
-        curves = [model.curve() for model in pr._leaves()]
-        thresholds = [_best_threshold(curve, pr.rows) for curve in curves]
-    elif is_pair and len(thresholds) == 1:
-        thresholds = [*thresholds, *thresholds]
-    edges = [template._rule.sign * threshold for threshold in thresholds]
+        curves, thresholds = _choose_thresholds(scan, core_reader, empty)
+    signed_thresholds = [template._rule.sign * threshold for threshold in thresholds]
 
-    timed_reader = with_groups(plain, empty, {**basic, **times}).reader
-    survey = scan.run(Survey(timed_reader, edges, rows, named, unsearched, query.bytes))
-    scan.verify(survey.reader)
-    scales = np.array([1 / (template._rule.negative_rate or 1), 1])
-    patterns = patterns_in(scan, survey, reader, edges, scales.tolist())
-
-    counts, masses = survey.sums.mistake_mass * scales, survey.sums.class_mass * scales
-    groups, _, table = survey.listed()
-    first_miss = int(groups.searchsorted(Kind.MISS))
-    false_alarms, misses = (
-        MistakesOfKind(
-            count=counts.item(kind),
-            rate=counts.item(kind) / (masses.item(kind) or math.nan),
-            row_count=survey.sums.mistake_rows.item(kind),
-            rows=table[first_miss:] if kind is Kind.MISS else table[:first_miss],
-            patterns=tuple(patterns.by_kind[kind]),
-        )
-        for kind in Kind
+    survey = Survey(
+        with_groups(ungrouped, empty, {**core_columns, **time_column}).reader,
+        signed_thresholds,
+        rows_per_kind=rows_per_kind,
+        named_columns=named_columns,
+        unsearched=unsearched,
+        memory=query.bytes,
     )
+    survey = scan.run(survey)
+    scan.verify(survey.reader)
+    class_scales = np.ones(len(MistakeKind))
+    # If the negatives were sampled, each stands for more than itself.
+    class_scales[MistakeKind.FALSE_ALARM] = 1 / (template._rule.negative_rate or 1)
+    patterns = find_patterns(scan, survey, core_reader, signed_thresholds, class_scales.tolist())
+
+    by_kind = _mistakes_by_kind(survey, patterns, class_scales)
+    count = sum(kind.count for kind in by_kind.values())
+    total_mass = (survey.counts.class_mass * class_scales).sum().item()
+    score_columns = of_kind(core_columns, ColumnKind.SCORE).values()
     result = Mistakes(
         rows=survey.totals.rows,
         skipped=survey.totals.skipped,
-        count=counts.sum().item(),
-        rate=counts.sum().item() / (masses.sum().item() or math.nan),
-        false_alarms=false_alarms,
-        misses=misses,
-        scores=tuple(name or "score" for name in of_kind(basic, ColumnKind.SCORE).values()),
+        count=count,
+        rate=_rate(count, total_mass),
+        false_alarms=by_kind[MistakeKind.FALSE_ALARM],
+        misses=by_kind[MistakeKind.MISS],
+        scores=tuple(name or "score" for name in score_columns),
         thresholds=tuple(thresholds),
         curves=tuple(curves),
         lower_is_positive=template._rule.lower_is_positive,
         searched=tuple(patterns.searched),
         left_out=patterns.left_out,
     )
-    return result, survey
+    return _Answer(result=result, listing=survey)
+
+
+def _one_for_each_model(thresholds: Sequence[float], model_count: int) -> Sequence[float]:
+    """Return a threshold for each model, or none if none is given. One serves for two models."""
+    if len(thresholds) > model_count:
+        cause = f"There are {len(thresholds)} thresholds, which is more than there are models."
+        raise InputError(cause, "Give one with `threshold=`, or one for each of two models.")
+    if len(thresholds) == 1:
+        return list(thresholds) * model_count
+    return thresholds
 
 
 def _require_searchable(by: Sequence[str], columns: Roles) -> None:
-    answers = of_kind(columns, ColumnKind.LABEL, ColumnKind.SCORE)
-    for role, name in answers.items():
+    """Raise if a column to search is the label or a score."""
+    for role, name in of_kind(columns, ColumnKind.LABEL, ColumnKind.SCORE).items():
         if folded(name or "") in map(folded, by):
             cause = f"Column {shown(name)} is the {role.kind}, which says what a mistake is."
             raise InputError(cause, "Give other columns with `by=`.")
 
 
-def _best_threshold(curve: Curve, rows: int) -> float:
-    try:
-        point = curve.choose()
-    except InputError as error:
-        raise InputError(error.cause, error.remedy or "Give one with `threshold=`.") from None
-    warn_about(curve, rows)
-    return point.threshold
+def _choose_thresholds(
+    scan: Scan, reader: RowReader, empty: Accumulator
+) -> tuple[list[Curve], list[float]]:
+    """Read the log for each model's curve. Return the curves, and their thresholds of best F1."""
+    pr, _ = accumulate(scan, reader, empty, Budget(limit=scan.query.bytes))
+    curves = [model.curve() for model in pr._leaves()]
+    thresholds = []
+    for curve in curves:
+        try:
+            point = curve.choose()
+        except InputError as error:
+            raise InputError(error.cause, error.remedy or "Give one with `threshold=`.") from None
+        warn_about(curve, pr.rows)
+        thresholds.append(point.threshold)
+    return curves, thresholds
 
 
-def _of_several_classes(
-    scan: Scan, thresholds: Sequence[float], rows: int
-) -> tuple[Mistakes, WorstRows]:
+def _mistakes_by_kind(
+    survey: Survey, patterns: Patterns, class_scales: Floats
+) -> dict[MistakeKind, MistakesOfKind]:
+    """Return the false alarms and the misses, each with its figures, worst rows and patterns."""
+    mistake_mass = survey.counts.mistake_mass * class_scales
+    class_mass = survey.counts.class_mass * class_scales
+    listed = survey.listed_rows()
+    by_kind = {}
+    for kind in MistakeKind:
+        start, end = listed.groups.searchsorted([kind, kind + 1])
+        by_kind[kind] = MistakesOfKind(
+            count=mistake_mass.item(kind),
+            rate=_rate(mistake_mass.item(kind), class_mass.item(kind)),
+            row_count=survey.counts.mistake_rows.item(kind),
+            rows=listed.table[start:end],
+            patterns=tuple(patterns.by_kind[kind]),
+        )
+    return by_kind
+
+
+def _answer_for_several_classes(
+    scan: Scan, thresholds: Sequence[float], rows_per_pair: int
+) -> _Answer:
+    """List the commonest confusions, or raise for an option that needs two classes."""
     query = scan.query
     if thresholds:
         cause = "Of several classes, the one with the highest score is predicted."
-        raise InputError(cause, f"{_ONE_CLASS}, or leave out `threshold=`.")
+        raise InputError(cause, f"{_NAME_ONE_CLASS}, or leave out `threshold=`.")
     if query.log.groups.by or query.log.columns.units is not None:
         cause = "Patterns are those of one class against the rest."
-        raise InputError(cause, f"{_ONE_CLASS}, or leave out `by=` and `units=`.")
-    empty, reader, guessed = shape_of(scan, None, query.template(), ALL_COLUMNS)
+        raise InputError(cause, f"{_NAME_ONE_CLASS}, or leave out `by=` and `units=`.")
+    shape = shape_of(scan, None, query.template(), ALL_COLUMNS)
+    empty = shape.empty
     if isinstance(empty, MultilabelPR):
-        raise InputError("A row with several labels has no one class to confuse.", f"{_ONE_CLASS}.")
-    listing, confusions = confusions_in(scan, reader, empty.classes, rows)
-    masses = zip(empty.classes, listing.class_mass, strict=True)
-    require_clear_numbering(guessed, [label for label, mass in masses if mass] if guessed else [])
+        cause = "A row with several labels has no one class to confuse."
+        raise InputError(cause, f"{_NAME_ONE_CLASS}.")
+
+    listing, confusions = find_confusions(scan, shape.reader, empty.classes, rows_per_pair)
+    seen_classes = []
+    if shape.guessed:
+        masses = zip(empty.classes, listing.class_mass, strict=True)
+        seen_classes = [label for label, mass in masses if mass]
+    require_clear_numbering(shape.guessed, seen_classes)
+
     count = float(listing.pair_mass.total())
     result = Mistakes(
         rows=listing.totals.rows,
         skipped=listing.totals.skipped,
         count=count,
-        rate=count / (listing.class_mass.sum().item() or math.nan),
+        rate=_rate(count, listing.class_mass.sum().item()),
         confusions=tuple(confusions),
         lower_is_positive=empty._rule.lower_is_positive,
     )
-    return result, listing
+    return _Answer(result=result, listing=listing)
+
+
+def _rate(mistake_mass: float, mass: float) -> float:
+    """Return the share of some rows that are mistakes. It is NaN without rows."""
+    return mistake_mass / mass if mass else math.nan

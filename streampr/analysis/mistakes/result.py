@@ -1,4 +1,7 @@
-"""The result of `mistakes`."""
+"""The result of `mistakes`, and its forms as JSON, as a table and as metrics.
+
+`render/mistakes.py` shows it as text and as a page.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -52,15 +55,15 @@ class MistakesOfKind:
     """The false alarms, or the misses."""
 
     count: float
-    """Their number, or their total weight. It is the `fp` or the `fn` of `evaluate`."""
+    """The mistakes' number, or their total weight. It is the `fp` or the `fn` of `evaluate`."""
     rate: float
     """Their share of the negatives, or of the positives."""
     row_count: int
     """Their number, whatever their weights."""
     rows: pa.Table = field(repr=False)
-    """The worst first, with all the log's columns."""
+    """The listed rows, the worst first, with all the log's columns."""
     patterns: tuple[Pattern, ...]
-    """The clearest first."""
+    """The slices in which these mistakes are more common, the clearest first."""
 
 
 @dataclass(frozen=True)
@@ -76,11 +79,11 @@ class Confusion:
     row_count: int
     """Their number, whatever their weights."""
     rows: pa.Table = field(repr=False)
-    """Those with the highest scores first, with all the log's columns."""
+    """The listed rows, with the highest scores first, and with all the log's columns."""
 
     @property
     def name(self) -> str:
-        """Such as "cat taken for dog"."""
+        """The name of the pair, such as "cat taken for dog"."""
         return f"{key_text(self.true_class)} taken for {key_text(self.predicted)}"
 
 
@@ -102,9 +105,9 @@ class Mistakes(Result):
     scores: tuple[str, ...] = ()
     """The column of scores, or those of an earlier model and of the one that is judged."""
     thresholds: tuple[float, ...] = ()
-    """One for each of `scores`."""
+    """The threshold of each of `scores`."""
     curves: tuple[Curve, ...] = field(default=(), repr=False, compare=False)
-    """One for each of `scores`, if the thresholds were chosen for the best F1."""
+    """The curve of each of `scores`, if the thresholds were chosen for the best F1."""
     lower_is_positive: bool = field(default=False, repr=False)
     searched: tuple[str, ...] = ()
     """The columns in which patterns were looked for."""
@@ -113,25 +116,36 @@ class Mistakes(Result):
 
     @property
     def threshold(self) -> float | None:
-        """That of the model that is judged. Several classes have none."""
+        """The threshold of the model that is judged. Several classes have none."""
         return self.thresholds[-1] if self.thresholds else None
 
     def worst_rows(self) -> pa.Table:
         """Return all the listed rows as one table, whose first column says what each mistake is."""
+        names = []
+        tables = []
         if self.confusions is None:
-            parts = [(name, kind.rows) for name, kind in self._kinds().items()]
+            for name, kind in self._kinds().items():
+                names += [name] * len(kind.rows)
+                tables.append(kind.rows)
         else:
-            parts = [(pair.name, pair.rows) for pair in self.confusions]
-        names = pa.array([name for name, rows in parts for _ in range(len(rows))], pa.string())
-        if not parts or not parts[0][1].num_columns:
-            return pa.table({"mistake": names})
-        table = with_column(concatenated([rows for _, rows in parts]), "mistake", names)
-        return table.select([table.num_columns - 1, *range(table.num_columns - 1)])
+            for pair in self.confusions:
+                names += [pair.name] * len(pair.rows)
+                tables.append(pair.rows)
+        name_column = pa.array(names, pa.string())
+        if not tables or not tables[0].num_columns:  # Not even the log's columns are known.
+            return pa.table({"mistake": name_column})
+        table = with_column(concatenated(tables), "mistake", name_column)
+        last = table.num_columns - 1
+        return table.select([last, *range(last)])
 
     def metrics(self) -> dict[str, float]:
         """Return the counts and the rates under names such as "misses/count", and no row."""
-        figures: dict[str, Json] = {"rows": self.rows, "count": self.count, "rate": self.rate}
-        figures["threshold"] = self.threshold
+        figures: dict[str, Json] = {
+            "rows": self.rows,
+            "count": self.count,
+            "rate": self.rate,
+            "threshold": self.threshold,
+        }
         for name, kind in {"false_alarms": self.false_alarms, "misses": self.misses}.items():
             if kind is not None:
                 figures[name] = {"count": kind.count, "rate": kind.rate}
@@ -142,20 +156,25 @@ class Mistakes(Result):
         return dict(numbers_in(as_json(figures)))
 
     def _kinds(self) -> dict[str, MistakesOfKind]:
+        """Return the two kinds by the names that tables give them. Several classes have none."""
         kinds = {"false alarm": self.false_alarms, "miss": self.misses}
         return {name: kind for name, kind in kinds.items() if kind is not None}
 
     def _facts(self) -> Fields:
-        facts: Fields = {"rows": self.rows, "skipped": self.skipped}
-        facts |= {"count": _whole(self.count), "rate": self.rate}
+        facts: Fields = {
+            "rows": self.rows,
+            "skipped": self.skipped,
+            "count": _int_if_whole(self.count),
+            "rate": self.rate,
+        }
         if self.false_alarms is None or self.misses is None:
-            return facts | {"confusions": list(map(_fields, self.confusions or ()))}
+            return facts | {"confusions": list(map(_json_fields, self.confusions or ()))}
         models = zip(self.scores, self.thresholds, strict=True)
         return facts | {
             "threshold": self.threshold,
             "models": [{"score": score, "threshold": threshold} for score, threshold in models],
-            "false_alarms": _fields(self.false_alarms),
-            "misses": _fields(self.misses),
+            "false_alarms": _json_fields(self.false_alarms),
+            "misses": _json_fields(self.misses),
             "searched": self.searched,
             "left_out": dict(self.left_out),
         }
@@ -165,38 +184,41 @@ class Mistakes(Result):
             keys = [(pair.true_class, pair.predicted) for pair in self.confusions]
             table = pa.Table.from_pylist(list(map(vars, self.confusions)), _PAIR_COLUMNS)
             return KeyedTable(["true_class", "predicted"], keys, table)
-        rows = [
-            {"mistake": name, **vars(pattern)}
-            for name, kind in self._kinds().items()
-            for pattern in kind.patterns
-        ]
+        rows = []
+        for name, kind in self._kinds().items():
+            rows += [{"mistake": name, **vars(pattern)} for pattern in kind.patterns]
         return KeyedTable([], [ALL_ROWS] * len(rows), pa.Table.from_pylist(rows, _PATTERN_COLUMNS))
 
 
-def _fields(part: MistakesOfKind | Confusion | Pattern) -> Fields:
-    fields: Fields = vars(part) | {"count": _whole(part.count)}
+def _json_fields(part: MistakesOfKind | Confusion | Pattern) -> Fields:
+    """Return the fields of one part of a result, with its rows and patterns as dicts."""
+    fields: Fields = vars(part) | {"count": _int_if_whole(part.count)}
     if not isinstance(part, Pattern):
-        fields["rows"] = _records(part.rows)
+        fields["rows"] = _json_rows(part.rows)
     if isinstance(part, MistakesOfKind):
-        fields["patterns"] = list(map(_fields, part.patterns))
+        fields["patterns"] = list(map(_json_fields, part.patterns))
     return fields
 
 
-def _whole(count: float) -> float:
+def _int_if_whole(count: float) -> float:
+    """Return a whole count as an int, so that JSON has 12 and not 12.0."""
     return int(count) if float(count).is_integer() and count < EXACT_INTEGERS else count
 
 
-def _records(table: pa.Table) -> list[Fields]:
-    columns = [map(_plain, python_values(column)) for column in table.columns]
+def _json_rows(table: pa.Table) -> list[Fields]:
+    """Return a dict of its cells for each row of a table."""
+    columns = [map(_json_cell, python_values(column)) for column in table.columns]
     return [dict(zip(table.column_names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _plain(cell: object) -> object:
+def _json_cell(cell: object) -> object:
     """Return a cell of any Arrow type in the types that have a JSON form."""
+    if cell is None or isinstance(cell, str | int | float):
+        return cell
     if isinstance(cell, dict):
-        return {key_text(name): _plain(value) for name, value in cell.items()}
+        return {key_text(name): _json_cell(value) for name, value in cell.items()}
     if isinstance(cell, list | tuple):
-        return list(map(_plain, cell))
+        return list(map(_json_cell, cell))
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
-    return cell if cell is None or isinstance(cell, str | int | float) else key_text(cell)
+    return key_text(cell)
