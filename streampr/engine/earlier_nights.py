@@ -1,4 +1,8 @@
-"""What a scan has to know of the history that its rows are for, and the checks that need it."""
+"""What a scan has to know of the history that its rows are added to.
+
+The checks of `scan.py` and `join.py` apply to the history's rows and the new rows together.
+`nights.py` says what a history and a night are.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -13,25 +17,28 @@ from streampr.inputs.labels import Verdict
 
 @dataclass(frozen=True)
 class EarlierNights:
+    """The rows that a history already has. The defaults stand for a history without any."""
+
     origin: Origin = field(default_factory=Origin)
     totals: Totals = field(default_factory=Totals)
-    """These two are of the rows that the state has. Checks apply to those and the new together."""
     is_kept: bool = False
     """Whether later nights may follow."""
     find_counted: Callable[[Ids], Ids] | None = None
-    """Returns those of some ids that are in the counted files which this night does not read."""
+    """Takes some ids, and returns the ids that are in counted files which tonight does not read."""
 
     @property
     def has_nights(self) -> bool:
+        """Whether a log has been read into the history before."""
         return bool(self.origin.scan_records)
 
     @property
     def lacks_matching(self) -> bool:
-        """Whether an earlier release kept it, which recorded only how many positives it had."""
+        """Whether the history is from an earlier release, which kept no sample of its positives."""
         return self.origin.is_partial and not self.origin.matching.positives
 
     def cannot_explain(self, tonight: Unmatched) -> bool:
-        """Whether more positives are unmatched tonight than the history can have counted."""
+        """Say whether notably more positives are unmatched tonight than the history has counted."""
+        # A filtered history has met more positives than it has counted, so its total is no limit.
         if any(scan_record.is_filtered for scan_record in self.origin.scan_records):
             return False
         excess = tonight.unmatched[Verdict.POSITIVE] - self.totals.positive_rows
@@ -40,18 +47,20 @@ class EarlierNights:
     def matching_with(self, tonight: Matching) -> Matching:
         """Return the matching of all nights, or raise if too many labels have come too late.
 
-        Once enough positives are in doubt, they are looked for among the counted rows. That reads
-        the ids of the counted files again, ever more seldom as the history grows.
+        An unmatched positive is late if its row has already been counted. Finding that out reads
+        the ids of the counted files again, so it is put off until the positives that may be late
+        are more than `MOST_UNMATCHED` of all. That happens ever more seldom as the history grows.
         """
         matching = self.origin.matching.plus(tonight)
-        doubtful = matching.unmatched - matching.searched
-        are_few = matching.share_of(doubtful | matching.late) <= MOST_UNMATCHED
-        if are_few or self.find_counted is None:
+        unsearched = matching.unmatched - matching.searched
+        most_late_share = matching.share_of(unsearched | matching.late)
+        if most_late_share <= MOST_UNMATCHED or self.find_counted is None:
             return matching
-        late = matching.late | self.find_counted(doubtful)
-        if matching.share_of(late) > MOST_UNMATCHED:
+        late = matching.late | self.find_counted(unsearched)
+        late_share = matching.share_of(late)
+        if late_share > MOST_UNMATCHED:
             raise InputError(
-                f"{matching.share_of(late):.1%} of the positives have come after the history "
+                f"{late_share:.1%} of the positives have come after the history "
                 "counted their rows.",
                 "Replay all the logs into a new state, with a `maturity=` that waits for them.",
             )

@@ -1,4 +1,8 @@
-"""Ids as fingerprints of 96 bits, and tables of them that stay within a limit of memory."""
+"""Ids as fingerprints of 96 bits, and tables of them that stay within a limit of memory.
+
+The joins of this folder compare fingerprints and never the ids themselves, so an id of any length
+takes 12 bytes. If the ids do not fit in memory, a join goes through them one *shard* at a time.
+"""
 
 from typing import NamedTuple
 
@@ -13,140 +17,209 @@ from streampr.kernels import id_loops
 from streampr.kernels.plain_ids import mixed
 
 MOST_SHARES = 1 << 10
+"""The most shards that ids are split into. Each costs a pass, so beyond it memory is exceeded."""
 _MOST_IDS = 1 << 31
+"""The most ids in one table, whose places have to fit in an int32."""
 _SLOTS_IN_CACHE = 1 << 20
+"""Up to so many slots (4 MiB), a table is kept sparse. More would cost memory and cache misses."""
 _WORDS_IN_CACHE = 1 << 15
-"""Scrambling takes many steps over the same words, which is quicker a block at a time."""
+"""Scrambling takes many steps over the same words, which is quicker in blocks of 256 KiB."""
+_MOST_ROWS_OF_FAST_GROWTH = 1 << 25
+"""Up to so many rows a column grows eightfold, which saves copies. Beyond, it only doubles."""
 
 
 class Fingerprints(NamedTuple):
-    """Equal for equal ids, in every process. Whole numbers never share one, and two other ids with
-    a chance of about 2^-96."""
+    """The fingerprints of some ids, each in two words.
+
+    Equal ids have equal fingerprints, in every process. Two whole numbers never share a
+    fingerprint, and two other ids do with a chance of about 2^-96.
+    """
 
     high: Array
-    """Of uint64."""
+    """The high words, as uint64."""
     low: Array
-    """Of uint32."""
+    """The low words, as uint32."""
 
     @staticmethod
     def of(ids: pa.Array) -> "Fingerprints":
-        """Take unsigned integers, or strings in which such a number means the same. No nulls."""
+        """Return the fingerprints of unsigned integers or of strings, without nulls.
+
+        A string that spells a whole number gets the fingerprint of that number.
+        """
         low = np.zeros(len(ids), np.uint32)
         if pa.types.is_integer(ids.type):
-            return Fingerprints(mixed(ids.to_numpy().astype(np.uint64), 0), low)
-        prints = Fingerprints(np.empty(len(ids), np.uint64), low)
-        id_loops.hash_ids(*string_buffers(ids), *prints)
-        return prints
+            high = mixed(ids.to_numpy().astype(np.uint64), lane=0)
+        else:
+            high = np.empty(len(ids), np.uint64)
+            id_loops.hash_ids(*string_buffers(ids), high, low)
+        return Fingerprints(high=high, low=low)
 
     def followed_by(self, other: "Fingerprints") -> "Fingerprints":
-        """Return the fingerprints of ids of two parts."""
-        both = Fingerprints(np.empty_like(self.high), np.empty_like(self.low))
+        """Return the fingerprints of ids of two columns, given each column's fingerprints.
+
+        The first column's words are scrambled in two ways, called lanes, and the second column's
+        words are then mixed in. So the order of the columns matters. States keep samples of high
+        words, so these steps must not change.
+        """
+        combined = Fingerprints(high=np.empty_like(self.high), low=np.empty_like(self.low))
         for start in range(0, len(self.high), _WORDS_IN_CACHE):
             block = slice(start, start + _WORDS_IN_CACHE)
-            high, low = (
-                mixed(mixed(self.high[block] + np.uint64(lane), lane) + self.low[block], lane)
-                for lane in (0, 1)
-            )
-            both.low[block] = mixed(mixed(low ^ other.high[block], 1) + other.low[block], 1)
-            both.high[block] = mixed(high + other.high[block], 0)
-        return both
+            high = _folded(self.high[block], self.low[block], lane=0)
+            combined.high[block] = mixed(high + other.high[block], lane=0)
+            low = _folded(self.high[block], self.low[block], lane=1)
+            low = mixed(low ^ other.high[block], lane=1)
+            combined.low[block] = mixed(low + other.low[block], lane=1)  # Its lowest 32 bits.
+        return combined
 
     def take(self, rows: Array) -> "Fingerprints":
-        return Fingerprints(self.high[rows], self.low[rows])
+        """Return the fingerprints of some rows, given as places or as a mask."""
+        return Fingerprints(high=self.high[rows], low=self.low[rows])
+
+
+def _folded(high: Array, low: Array, lane: int) -> Array:
+    """Scramble the two words of each fingerprint into one new uint64."""
+    scrambled_high = mixed(high + np.uint64(lane), lane)
+    return mixed(scrambled_high + low, lane)
 
 
 class IdShard(NamedTuple):
-    """The ids whose high word leaves this `remainder` when divided by `parts`, a power of two."""
+    """The ids whose high word leaves this `remainder` when divided by `parts`, a power of two.
+
+    The default is the shard of all ids.
+    """
 
     remainder: int = 0
     parts: int = 1
 
     def holds(self, high: Array) -> Bools:
-        return np.asarray(high & np.uint64(self.parts - 1) == self.remainder)
+        """Return which of some high words are those of ids in this shard."""
+        remainders = high & np.uint64(self.parts - 1)
+        return np.asarray(remainders == self.remainder)
 
     def rest(self, part: "IdShard") -> list["IdShard"]:
-        """Return what is left of this share without a part of it, in shares of that size."""
-        others = range(self.remainder + self.parts, part.parts, self.parts)
-        return [IdShard(remainder, part.parts) for remainder in others]
+        """Return what is left of this shard without `part`, in shards of the size of `part`.
+
+        `part` must have this shard's remainder, as the shard that a `Collector` ends with has.
+
+        >>> [shard.remainder for shard in IdShard(1, parts=2).rest(IdShard(1, parts=8))]
+        [3, 5, 7]
+        """
+        remainders = range(self.remainder + self.parts, part.parts, self.parts)
+        return [IdShard(remainder, part.parts) for remainder in remainders]
 
 
 class Collector:
-    """Columns about the ids of a share. When they pass the limit, half of the share is let go."""
+    """Collects columns about the ids of a shard, within a limit of bytes.
+
+    Whenever the columns pass the limit, the shard is halved and the other half's rows are dropped.
+    So the caller has to read `share` afterwards, and collect the rest in later passes.
+    """
 
     def __init__(self, share: IdShard, limit: float) -> None:
         self.share = share
-        self._limit = limit
+        """The shard whose rows are all kept."""
+        self._byte_limit = limit
         self._columns: list[Array] = []
         """Each has room to spare, which takes no memory until it is written. A list of small arrays
         would have to be joined, and the allocator would not give their memory back."""
-        self._rows = 0
+        self._row_count = 0
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_columns": self._filled()}
+        """Leave the spare room out of a pickle, as when a cluster's worker sends its rows back."""
+        return vars(self) | {"_columns": self._filled_columns()}
 
     def add(self, *columns: Array) -> None:
-        """Take rows, of which the first column is their high words."""
-        kept = self.share.holds(columns[0]) if self.share.parts > 1 else slice(None)
-        self._columns = self._columns or [np.empty(0, column.dtype) for column in columns]
-        start = self._rows
-        for at, column in enumerate(columns):
-            self._columns[at] = _extended(self._columns[at], start, added := column[kept])
-        self._rows += len(added)
-        too_many = self._rows * sum(column.itemsize for column in self._columns) > self._limit
-        if too_many and self.share.parts < MOST_SHARES:
-            self._narrow(2 * self.share.parts)
+        """Add the rows whose ids are in the shard. The first column has the ids' high words."""
+        high_words = columns[0]
+        in_shard = self.share.holds(high_words) if self.share.parts > 1 else slice(None)
+        if not self._columns:
+            self._columns = [np.empty(0, column.dtype) for column in columns]
+        for place, column in enumerate(columns):
+            values = column[in_shard]
+            self._columns[place] = _written_into(self._columns[place], self._row_count, values)
+        self._row_count += len(values)  # Every column has got as many.
+
+        bytes_per_row = sum(column.itemsize for column in self._columns)
+        is_over_limit = self._row_count * bytes_per_row > self._byte_limit
+        if is_over_limit and self.share.parts < MOST_SHARES:
+            self._narrow_to(parts=2 * self.share.parts)
 
     def merge(self, other: "Collector") -> None:
-        self._narrow(max(self.share.parts, other.share.parts))
+        """Add the rows of a collector that began with the same shard. The smaller shard is kept."""
+        self._narrow_to(parts=other.share.parts)
         if other._columns:
-            self.add(*other._filled())
+            self.add(*other._filled_columns())
 
     def pop(self, dtype: DTypeLike, *last: float) -> Array:
-        """Return the next column, with any `last` value after it, and let it go."""
+        """Remove the first remaining column, and return it with any `last` values appended.
+
+        `dtype` is the type of those values, and of the column if no rows were ever added.
+        """
         column = self._columns.pop(0) if self._columns else np.empty(0, dtype)
-        return _extended(column, self._rows, np.array(last, dtype))[: self._rows + len(last)]
+        column = _written_into(column, self._row_count, np.array(last, dtype))
+        return column[: self._row_count + len(last)]
 
-    def _filled(self) -> list[Array]:
-        return [column[: self._rows] for column in self._columns]
+    def _filled_columns(self) -> list[Array]:
+        """Return views of the columns without their spare room."""
+        return [column[: self._row_count] for column in self._columns]
 
-    def _narrow(self, parts: int) -> None:
-        if parts > self.share.parts:
-            self.share = self.share._replace(parts=parts)
-            if earlier := self._filled():
-                self._columns, self._rows = [], 0
-                self.add(*earlier)
+    def _narrow_to(self, parts: int) -> None:
+        """Keep only the rows of a shard of so many parts, unless the shard is already as small."""
+        if parts <= self.share.parts:
+            return
+        self.share = self.share._replace(parts=parts)
+        columns = self._filled_columns()
+        if columns:
+            self._columns = []
+            self._row_count = 0
+            self.add(*columns)  # This narrows again if the rows still pass the limit.
 
 
-def _extended(column: Array, start: int, values: Array) -> Array:
-    """Put values in a column from `start` on, or in a copy if it is too short or too narrow."""
-    end, dtype = start + len(values), np.result_type(column, values)
+def _written_into(column: Array, start: int, values: Array) -> Array:
+    """Write values into a column from `start` on, and return the column.
+
+    The result is a new array if the column is too short, or if its type cannot hold the values.
+    """
+    end = start + len(values)
+    dtype = np.result_type(column, values)
     if end > len(column) or dtype != column.dtype:
-        held, column = column[:start], np.empty(max(2 * end, min(8 * end, 1 << 25)), dtype)
-        column[:start] = held
+        capacity = max(2 * end, min(8 * end, _MOST_ROWS_OF_FAST_GROWTH))
+        grown = np.empty(capacity, dtype)
+        grown[:start] = column[:start]
+        column = grown
     column[start:end] = values
     return column
 
 
 class IdTable:
-    """Finds the place of a fingerprint among some others in O(1), for 6 more bytes each."""
+    """A hash table that finds the place of a fingerprint among some fingerprints, in O(1).
+
+    A large table takes 6 bytes for each id, beside the fingerprints: 1.5 slots of 4 bytes.
+    """
 
     def __init__(self, prints: Fingerprints) -> None:
-        self.prints, count = prints, len(prints.high)
+        count = len(prints.high)
         if count > _MOST_IDS:
             cause = f"A join cannot hold {count:,} ids at once."
-            raise InputError(cause, "Give a lower `memory=`, so that it takes them in shares.")
-        # Where room is cheap, a search for an id that is absent ends at its first slot.
-        size = max(count * 3 // 2, min(count * 8, _SLOTS_IN_CACHE)) + 1
-        self._slots, is_repeat = np.empty(size, np.uint32), np.empty(count, bool)
-        id_loops.index_ids(self._slots, *prints, is_repeat)
+            raise InputError(cause, "Give a lower `memory=`, so that it joins them in parts.")
+        self.prints = prints
+
+        fewest_slots = count * 3 // 2
+        # In a sparse table, a search for an id that is absent mostly ends at its first slot.
+        sparse_slots = min(count * 8, _SLOTS_IN_CACHE)
+        slot_count = max(fewest_slots, sparse_slots) + 1  # A search needs an empty slot to end at.
+        self._slots = np.empty(slot_count, np.uint32)
+        is_repeat = np.empty(count, bool)
+        id_loops.index_ids(self._slots, prints.high, prints.low, is_repeat)
         self.repeats = np.flatnonzero(is_repeat).astype(np.int32)
-        """The places whose fingerprint also has an earlier one."""
+        """The places of the fingerprints that are also at an earlier place."""
 
     def __len__(self) -> int:
         return len(self.prints.high)
 
     def find(self, prints: Fingerprints) -> Indices:
-        """Return the first place of each fingerprint, or -1."""
+        """Return the first place of each fingerprint in the table, or -1 if it is absent."""
+        held = self.prints
         places = np.empty(len(prints.high), np.intp)
-        id_loops.find_ids(self._slots, *self.prints, *prints, places)
+        id_loops.find_ids(self._slots, held.high, held.low, prints.high, prints.low, places)
         return places

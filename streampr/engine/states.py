@@ -1,4 +1,9 @@
-"""One accumulator from any mix of logs, state files and accumulators."""
+"""One accumulator from any mix of logs, state files and accumulators.
+
+The questions that take states, `evaluate`, `choose_threshold` and `check`, get their rows from
+`rows_of`. Here a *state* is a state file or a given accumulator. States are merged first. Logs are
+then added as a night of `nights.py`. Without logs, `narrowing.py` applies the filter to the state.
+"""
 
 import os
 from collections.abc import Sequence
@@ -10,8 +15,8 @@ from streampr.accumulators.rolling import RollingPR
 from streampr.accumulators.saving import Saveable, from_bytes
 from streampr.engine.budget import Budget
 from streampr.engine.consistency import NO_ESTIMATE_OF_CLASSES
-from streampr.engine.history import latest_time, narrowed
 from streampr.engine.log_parts import state_files, without_states
+from streampr.engine.narrowing import end_of_last_period, narrow_state
 from streampr.engine.one_class import state_of_one_class
 from streampr.engine.query import Query
 from streampr.engine.ranges import with_saved_ranges
@@ -22,70 +27,53 @@ from streampr.engine.shapes import require_settings_of
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Grouping
 from streampr.options import Destination, LogOptions, Scope, UnlabelledAs, options_outside
-from streampr.sources.files import File
 from streampr.sources.log import given_among
 from streampr.storage import shown_name
 
 NamedState = tuple[str, Saveable]
-"""A state, with what messages call it."""
+"""What messages call a state, and the state."""
 
 
 def rows_of(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
-    """Return the states merged, with the logs added. Given accumulators are left as they are."""
+    """Return the query's states merged, with its logs added. Given accumulators are not changed."""
     logs = without_states(query.partitions)
-    if not (states := _states_in(query)):
+    states = _load_states(query)
+    if not states:
         return add_logs(query, None, budget)
     state = merged(states, append=query.log.filter.append)
     assert isinstance(state, Accumulator)  # `from_bytes` refuses a monitor's state.
     if query.log.resources.is_binned and isinstance(state._curve_template, ExactPR):
-        state = state._rebuilt(query.template(budget.cuts)._empty_copy(**state._rule.settings))
-    if not logs:
-        of_one_class = state_of_one_class(state, query)
-        if of_one_class is not state:
-            state = of_one_class
-            query = query.without(["pos_label"])
-        _redeclare(state, query.log.filter.unlabelled)
-        state = with_negative_rate(state, query.log.meaning.negative_rate)
-        require_settings_of(query, state)
-        _require_known(query, state)
-        query = _with_keys_of(state, query, every=False)
-        rows = narrowed(state, query)
-        rows._require_usable_labels()
-        return rows, ScanCounts(latest_time=latest_time(state, query))
-    if state.classes and query.chosen_class is not None:
-        raise InputError(
-            "The state has several classes, and the logs would add rows of only one.",
-            "Add the logs to the state with `save=`, and then ask the state about that class.",
-        )
-    query = _with_keys_of(state, query.but(logs), every=True)
-    if not budget.to_merge and (query.where.terms or query.has_ends) and not _is_filtered(state):
-        raise InputError(
-            "The filter would apply to the logs alone, and every row of the state would count.",
-            "Add the logs to the state with `save=`, and then filter the state alone.",
-        )
-    return add_logs(query, state, budget)
+        histogram = query.template(budget.cuts)._empty_copy(**state._rule.settings)
+        state = state._rebuilt(histogram)
+    if logs:
+        return _add_logs_to_state(state, query.but(logs), budget)
+    return _apply_options_to_state(state, query)
 
 
 def state_in(query: Query, negative_rate: float | None) -> Accumulator | None:
-    """Return a source as one accumulator, if it is made of states and accumulators alone.
+    """Return the query's sources as one accumulator, or None if any of them is a log.
 
     The negative rate applies unless the state has its own.
     """
     if without_states(query.partitions):
         return None
-    return with_negative_rate(rows_of(query, Budget())[0], negative_rate)
+    state, _ = rows_of(query, Budget())
+    return _with_negative_rate(state, negative_rate)
 
 
 def has_states(query: Query) -> bool:
+    """Say whether any of the query's sources is a state file or an accumulator."""
     return bool(query.accumulators or state_files(query.partitions))
 
 
 def require_whole(query: Query, path: Destination) -> None:
-    """Refuse to replace a state by some of its rows, by coarser groups, or by one class."""
-    names_a_class = query.log.meaning.pos_label is not None and any(
-        state.classes for _, state in _states_in(query) if isinstance(state, Accumulator)
-    )
-    is_narrowed = query.where.terms or query.has_ends or query.grouping or names_a_class
+    """Raise if saving to a path would replace a state by only some of what it holds.
+
+    That is so if the query reads the state there, adds no logs, and asks for some of its rows, for
+    other groups, or for one of its classes.
+    """
+    picks_a_class = query.log.meaning.pos_label is not None and _any_state_has_classes(query)
+    is_narrowed = query.where.terms or query.has_ends or query.grouping or picks_a_class
     if not is_narrowed or without_states(query.partitions):
         return
     for file in query.files:
@@ -94,13 +82,7 @@ def require_whole(query: Query, path: Destination) -> None:
             raise InputError(cause, "Give `save=` another name.")
 
 
-def with_negative_rate(state: Accumulator, rate: float | None) -> Accumulator:
-    """Return a state that knows its negative rate. One that was saved with a rate keeps that."""
-    if rate is None or state._rule.negative_rate is not None:
-        return state
-    if state.classes or isinstance(state._curve_template, RollingPR):
-        raise InputError(f"A negative rate cannot apply to {shown(state)}.")
-    return state._rebuilt(negative_rate=rate)
+# Loading and merging.
 
 
 @runtime_checkable
@@ -111,38 +93,74 @@ class _Mergeable(Protocol):
 
 
 def merged(states: Sequence[NamedState], *, append: bool) -> Saveable:
-    """Return named states as one monitor, or one accumulator that is binned if any of them is."""
+    """Merge states into one monitor, or into one accumulator that is binned if any of them is.
+
+    The result is one of the given states, changed in place.
+    """
     (_, result), *others = states
     for name, state in others:
         try:
-            result = _both(result, state, append)
+            result = _merge_pair(result, state, append)
         except InputError as error:
             cause = f"{name} does not fit the states before it. {error.cause}"
             raise InputError(cause, error.remedy) from None
     return result
 
 
-def _both(first: Saveable, second: Saveable, append: bool) -> Saveable:
-    """Merge two states into the one that can hold the other, and return that one."""
+def _merge_pair(first: Saveable, second: Saveable, append: bool) -> Saveable:
+    """Merge two states into whichever can hold the other, and return that state."""
     if not (isinstance(first, Accumulator) and isinstance(second, Accumulator)):
         assert isinstance(first, _Mergeable)
         first.merge(second)
         return first
+    # A histogram can take an exact accumulator's rows, but not the other way round.
     if second._can_merge(first) and not first._can_merge(second):
         first, second = second, first
     first.merge(second, append=append)
     return first
 
 
-def _opened(file: File) -> NamedState:
-    with file.open() as data:
-        return file.name, from_bytes(data.read(), file.name)
+def _load_states(query: Query) -> list[NamedState]:
+    """Return copies of the query's accumulators, and then the contents of its state files."""
+    files = state_files(query.partitions)
+    states: list[NamedState] = [(shown(pr), pr.copy()) for pr in query.accumulators]
+    for file in files:
+        with file.open() as stream:
+            states.append((file.name, from_bytes(stream.read(), file.name)))
+    return states
 
 
-def _redeclare(state: Accumulator, unlabelled: UnlabelledAs | None) -> None:
-    """Skip or estimate a state's unlabelled rows, if it has kept them."""
-    was_decided = {*state.origin.values_of("unlabelled")} - {"estimate"}
-    if unlabelled not in ("skip", "estimate") or was_decided:
+def _any_state_has_classes(query: Query) -> bool:
+    """Say whether any of the query's states has several classes. This loads them all."""
+    return any(isinstance(state, Accumulator) and state.classes for _, state in _load_states(query))
+
+
+# A question about states alone.
+
+
+def _apply_options_to_state(state: Accumulator, query: Query) -> tuple[Accumulator, ScanCounts]:
+    """Return what the query asks for of a state, or raise if that would need the logs."""
+    of_one_class = state_of_one_class(state, query)
+    if of_one_class is not state:
+        state = of_one_class
+        query = query.without(["pos_label"])  # It has chosen the class, and has no other use.
+    _declare_unlabelled(state, query.log.filter.unlabelled)
+    state = _with_negative_rate(state, query.log.meaning.negative_rate)
+    require_settings_of(query, state)
+    _refuse_options_that_need_logs(query, state)
+
+    query = _with_saved_grouping(query, state, adds_logs=False)
+    narrowed = narrow_state(state, query)
+    narrowed._require_usable_labels()
+    return narrowed, ScanCounts(latest_time=end_of_last_period(state, query))
+
+
+def _declare_unlabelled(state: Accumulator, unlabelled: UnlabelledAs | None) -> None:
+    """Have a state skip or estimate its unlabelled rows, if it has kept them."""
+    if unlabelled not in ("skip", "estimate"):
+        return
+    # Rows that were skipped, or counted as negatives, are no longer known as unlabelled.
+    if any(earlier != "estimate" for earlier in state.origin.values_of("unlabelled")):
         return
     if unlabelled == "skip":
         state._drop_unlabelled()
@@ -152,42 +170,81 @@ def _redeclare(state: Accumulator, unlabelled: UnlabelledAs | None) -> None:
     state._decide_design()
 
 
-def _states_in(query: Query) -> list[NamedState]:
-    files = state_files(query.partitions)
-    return [*((shown(pr), pr.copy()) for pr in query.accumulators), *map(_opened, files)]
+def _with_negative_rate(state: Accumulator, rate: float | None) -> Accumulator:
+    """Return a state that knows its negative rate. A state that was saved with a rate keeps it."""
+    if rate is None or state._rule.negative_rate is not None:
+        return state
+    if state.classes or isinstance(state._curve_template, RollingPR):
+        cause = f"A negative rate cannot apply to {shown(state)}."
+        raise InputError(cause, "Leave out `negative_rate=`.")
+    return state._rebuilt(negative_rate=rate)
 
 
-def _is_filtered(state: Accumulator) -> bool:
+def _refuse_options_that_need_logs(query: Query, state: Accumulator) -> None:
+    """Raise if an option needs a log's columns, unless the state was read with that option."""
+    given_values = recorded_options(query.log)
+    for name in sorted(given_among(query.log, options_outside(Scope.STATE))):
+        saved_values = state.origin.values_of(name)
+        if not saved_values and name == "time" and state._grouping is not None:
+            saved_values = [str(state._grouping.time)]
+        if {value.casefold() for value in saved_values} == {given_values.get(name, "").casefold()}:
+            continue
+        # `header` is on by default, so it is `header=False` that was given.
+        argument = "header=False" if name == "header" else f"{name}="
+        raise InputError(
+            "A state has no columns, and this one was not saved with that setting of "
+            f"{name.replace('_', ' ')}.",
+            f"Leave out `{argument}`, or replay the logs.",
+        )
+
+
+# Logs that are added to a state.
+
+
+def _add_logs_to_state(
+    state: Accumulator, query: Query, budget: Budget
+) -> tuple[Accumulator, ScanCounts]:
+    """Add a query's logs to a state, unless they would be narrowed and the state would not."""
+    if state.classes and query.chosen_class is not None:
+        raise InputError(
+            "The state has several classes, and the logs would add rows of only one.",
+            "Add the logs to the state with `save=`, and then ask the state about that class.",
+        )
+    query = _with_saved_grouping(query, state, adds_logs=True)
+    has_filter = bool(query.where.terms) or query.has_ends
+    if has_filter and not budget.to_merge and _has_unfiltered_rows(state):
+        raise InputError(
+            "The filter would apply to the logs alone, and every row of the state would count.",
+            "Add the logs to the state with `save=`, and then filter the state alone.",
+        )
+    return add_logs(query, state, budget)
+
+
+def _has_unfiltered_rows(state: Accumulator) -> bool:
+    """Say whether a state has rows, and is not known to have read all its logs with a filter."""
+    if not state.rows:
+        return False
     scan_records = state.origin.scan_records
-    return not state.rows or (bool(scan_records) and all(own.is_filtered for own in scan_records))
+    return not scan_records or not all(record.is_filtered for record in scan_records)
 
 
-def _with_keys_of(state: Accumulator, query: Query, *, every: bool) -> Query:
-    """Return the query with the state's times, ranges and queries, and with `every` its groups."""
+def _with_saved_grouping(query: Query, state: Accumulator, *, adds_logs: bool) -> Query:
+    """Return a query with defaults from a state's grouping. What the user gave comes first.
+
+    The state supplies its ranges, its column of times with their zone, and its column of queries.
+    If the query `adds_logs` and names no groups, the state supplies its groups and periods too.
+    """
     saved = state._grouping
     query = with_saved_ranges(query, saved or Grouping())
     if saved is None:
         return query
-    of_state = LogOptions()
-    if not (every and query.grouping and not query.grouping.every):
-        of_state |= LogOptions(time=saved.time, timezone=saved.timezone)
-    if every and not query.grouping:
-        of_state |= LogOptions(by=saved.without_queries.by or None, every=saved.every)
-    if saved.has_queries and (every or query.grouping):
-        of_state |= LogOptions(query=saved.by[-1])
-    return query.with_options({**of_state, **query.log.given})
-
-
-def _require_known(query: Query, state: Accumulator) -> None:
-    """Refuse an option that needs a log's columns, unless the state was read with it."""
-    grouping = state._grouping
-    of_keys = {"time": [str(grouping.time)]} if grouping else {}
-    recorded = recorded_options(query.log)
-    for name in sorted(given_among(query.log, options_outside(Scope.STATE))):
-        known = state.origin.values_of(name) or of_keys.get(name, [])
-        if {each.casefold() for each in known} != {recorded.get(name, "").casefold()}:
-            raise InputError(
-                "A state has no columns, and this one was not saved with that setting of "
-                f"{name.replace('_', ' ')}.",
-                f"Leave out `{name}={'False' * (name == 'header')}`, or replay the logs.",
-            )
+    asked = query.grouping
+    defaults = LogOptions()
+    adds_groups_without_periods = adds_logs and asked is not None and not asked.every
+    if not adds_groups_without_periods:
+        defaults |= LogOptions(time=saved.time, timezone=saved.timezone)
+    if adds_logs and asked is None:
+        defaults |= LogOptions(by=saved.without_queries.by or None, every=saved.every)
+    if saved.has_queries and (adds_logs or asked is not None):
+        defaults |= LogOptions(query=saved.by[-1])
+    return query.with_options({**defaults, **query.log.given})
