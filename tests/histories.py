@@ -14,6 +14,7 @@ START = pd.Timestamp("2026-01-01")
 
 
 def day(number, rows=400, decimals=None):
+    """Return the rows of one day, counted from `START`. Each day has ids and scores of its own."""
     labels, scores = model(rows, seed=number)
     return pd.DataFrame(
         {
@@ -27,16 +28,23 @@ def day(number, rows=400, decimals=None):
 
 
 def write(path, *days):
+    """Write some days as one file, in Parquet or CSV as its name says."""
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     rows = pd.concat(days)
-    rows.to_parquet(path) if str(path).endswith("parquet") else rows.to_csv(path, index=False)
+    if str(path).endswith("parquet"):
+        rows.to_parquet(path)
+    else:
+        rows.to_csv(path, index=False)
 
 
 def night(*logs, **options):
-    return evaluate([*["state"] * Path("state").exists(), *logs], save="state", **options)
+    """Add logs to the history in the file "state", or begin it, and return the result."""
+    history = ["state"] if Path("state").exists() else []
+    return evaluate([*history, *logs], save="state", **options)
 
 
 def assert_holds(result, *days):
+    """Assert that a night's result and the saved state have exactly the rows of these days."""
     rows = pd.concat(days)
     assert result.rows == load("state").rows == len(rows)
     assert result.average_precision == pytest.approx(

@@ -34,7 +34,7 @@ A log of working days then has no suspect gap at a weekend, even one of three da
 _MOST_SHARE_IN_FUTURE = 0.5
 """Rows that lie in the future are strays if they are at most this share of all rows."""
 _MOST_SHARE_IN_PAST = 0.01
-"""Other rows are strays only if they are at most this share and are thin or follow a long gap."""
+"""Other strays are at most this share, and must also be thin or follow a long gap."""
 _THIN_SHARE = 0.25
 """The days after a gap are thin if they have at most this share of a usual day's rows."""
 _LONG_GAP_DAYS = 30

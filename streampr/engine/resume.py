@@ -31,7 +31,7 @@ from streampr.sources.files import File
 from streampr.sources.raw_batches import Partition
 
 _DIGITS_OF_LABELS_DIGEST = 16
-"""Hexadecimal digits, so 64 bits. The digest is stored with every file, so it must not change."""
+"""Hexadecimal digits, so 64 bits. More would lengthen the stored record of every file."""
 
 Stretches = dict[str, list[tuple[float, float]]]
 """By the name of a file, some stretches of time. Each is a start and an end in epoch seconds."""

@@ -48,12 +48,13 @@ def log(cli):
 )
 def test_a_history_is_narrowed_and_rolled_up(cli, log, flags, where, keys):
     periods = {name: log.t.dt.to_period(name[0].upper()) for name in ("day", "week", "month")}
-    rows, result = log.assign(**periods).query(where), cli("eval", "state", *flags, "--json").json
+    rows = log.assign(**periods).query(where)
+    result = cli("eval", "state", *flags, "--json").json
     assert result["average_precision"] == pytest.approx(
         average_precision_score(rows.label, rows.score)
     )
-    found = [(group["rows"], group["positives"]) for group in result["groups"]]
-    assert found == [(len(own), own.label.sum()) for _, own in rows.groupby(keys)]
+    counts = [(group["rows"], group["positives"]) for group in result["groups"]]
+    assert counts == [(len(group), group.label.sum()) for _, group in rows.groupby(keys)]
     assert bool(result.get("filters")) == (where != "score > 0")
 
 
@@ -127,7 +128,7 @@ def test_a_states_negative_rate_is_applied_wherever_it_is_used(cli, log, sampled
 def test_a_history_is_rolled_up_to_be_a_baseline(log):
     evaluate(log.assign(half=log.index % 2), by="half,country", save="fine")
     result = check(log, by="country", baseline="fine", max_drop=0)
-    drops = [own.requirements[1].value for own in result.groups.values()]
+    drops = [group.requirements[1].value for group in result.groups.values()]
     assert drops == pytest.approx([0] * log.country.nunique())
 
 

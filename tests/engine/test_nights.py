@@ -130,7 +130,9 @@ def test_random_nights_equal_one_run_or_are_refused(seed):
             assert is_odd
             assert Path("state").read_bytes() == before
             continue
-        named_days |= {each: folder.days[each] for path in paths for each in folder.paths[path]}
+        named_days |= {
+            number: folder.days[number] for path in paths for number in folder.paths[path]
+        }
         rows = pd.concat(named_days.values())
         value, count = expected_average_precision(rows, options)
         assert result.rows == load("state").rows == count

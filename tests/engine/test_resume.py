@@ -36,9 +36,9 @@ def test_a_retry_reads_nothing_and_says_so(cli, monkeypatch):
 @pytest.mark.parametrize("decimals", [1, None])
 def test_one_name_may_hold_new_rows_each_day(rows, decimals):
     days = [day(number, rows, decimals) for number in (3, 4, 5, 6)]
-    for each in days:
+    for one_day in days:
         for _ in range(2):  # The retry fetches the file again.
-            write("today.csv", each)
+            write("today.csv", one_day)
             result = night("today.csv", time="t")
     assert_holds(result, *days)
 
