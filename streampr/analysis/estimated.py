@@ -1,4 +1,8 @@
-"""The result of `estimate`, and the columns that it is a row of."""
+"""The result of `estimate`, and the columns that it is a row of.
+
+`estimation.py` fills one `Estimations` for all rows and another for the groups. Each has a column
+for each figure. An `Estimates` is one row of those columns, as the user gets it.
+"""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -32,7 +36,9 @@ class Estimates(GroupedResult["Estimations"]):
     settled: Curve
     """What was measured on the rows that the estimates learnt from."""
     settled_rows: int
+    """How many rows the estimates learnt from."""
     settled_skipped: int
+    """How many settled rows were skipped."""
     from_scores: Estimate
     """It assumes that a score means what it did, and so cannot see a model that has gone wrong."""
     from_early_labels: Estimate | None
@@ -46,9 +52,9 @@ class Estimates(GroupedResult["Estimations"]):
     agree_in_total: bool | None = None
     """What `agree` is for all rows together, whatever their groups show."""
     first_time: datetime | None = None
-    """That of the oldest row that is estimated. None without times, and in a group."""
+    """The time of the oldest row that is estimated. None without times, and in a group."""
     last_time: datetime | None = None
-    """That of the newest."""
+    """The time of the newest row that is estimated."""
     measured: Measurement = field(kw_only=True, repr=False, compare=False)
     """The figures of the settled rows."""
 
@@ -65,15 +71,20 @@ class Estimates(GroupedResult["Estimations"]):
         return facts | {"confidence": self.measured.confidence}
 
     def _main_table(self) -> KeyedTable:
-        return self._groups() or self._answers.one_row(self._index)
+        groups = self._groups()
+        return self._answers.one_row(self._index) if groups is None else groups
 
 
 @dataclass(frozen=True, eq=False)
 class Estimations(Answers[Estimates]):
+    """The estimates for some curves of young rows, beside the figures of their settled rows."""
+
     young: KeyedCurves
     """The rows that are estimated."""
     estimated: EstimatedColumns
+    """The two estimates of each curve of young rows, and whether they agree."""
     settled: Measurements
+    """The figures of the settled curves."""
     settled_places: Indices
     """For each curve of young rows, the place of its settled curve. Curves may share one."""
 
@@ -83,6 +94,7 @@ class Estimations(Answers[Estimates]):
 
     @property
     def settled_average_precision(self) -> Floats:
+        """For each curve of young rows, the AP of its settled curve."""
         return self.settled.average_precision[self.settled_places]
 
     def row(self, index: int) -> Estimates:
@@ -124,8 +136,11 @@ class Estimations(Answers[Estimates]):
 
 
 def _as_records(estimates: EstimateColumns | None, count: int) -> pa.Array:
+    """Return a column with one kind of estimate for each of `count` curves, or else of nulls."""
     if estimates is None:
         return pa.nulls(count)
+    # These arrays have the axes (curve, threshold), so each curve's points come out together.
+    curve_count, threshold_count = estimates.threshold.shape
     points: Columns = {
         "threshold": estimates.threshold.ravel(),
         "flagged": estimates.flagged.ravel(),
@@ -143,6 +158,6 @@ def _as_records(estimates: EstimateColumns | None, count: int) -> pa.Array:
         "average_precision": estimates.average_precision,
         "average_precision_interval": as_intervals(estimates.average_precision_interval),
         "standard_error": estimates.standard_error,
-        "points": lists(records(points), Segments.equal(*estimates.threshold.shape)),
+        "points": lists(records(points), Segments.equal(curve_count, threshold_count)),
     }
     return records(columns)

@@ -1,6 +1,11 @@
-"""Which settled rows belong to each group that is estimated."""
+"""Which settled rows belong to each group that is estimated.
+
+`estimation.py` calls this, so that a group can learn from its own settled rows. The settled rows
+have no periods, and a reference may lack some columns of the groups, so the keys differ.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,15 +19,24 @@ _NO_ROWS = None
 """The key of a curve without rows. The keys of the other settled curves are tuples."""
 
 
-def settled_groups(
-    settled: Accumulator, keys: Sequence[Key], grouping: Grouping
-) -> tuple[KeyedCurves, Indices] | None:
-    """Return the settled curves of some groups, and the place of each group's curve among them.
+class MatchedCurves(NamedTuple):
+    """The settled curves of the groups that are estimated."""
 
-    Groups are matched by those of their columns that the settled rows have too, so several groups
-    may share a curve. If there are no such columns, or no groups, return None.
+    curves: KeyedCurves
+    places: Indices
+    """For each estimated group, the place of its curve. Several groups may share a curve."""
+
+
+def match_settled_curves(
+    settled: Accumulator, keys: Sequence[Key], grouping: Grouping
+) -> MatchedCurves | None:
+    """Return the settled curve of each of some groups, whose keys are those of this grouping.
+
+    Groups are matched by those of their columns that the settled rows have too, and never by their
+    periods. A group without settled rows gets an empty curve. The result is None if there are no
+    groups, or no columns to match them by.
     """
-    if not (keys and isinstance(settled, GroupedPR)):
+    if not keys or not isinstance(settled, GroupedPR):
         return None
     grouping.require_ranges_of(settled._grouping, "The reference")
     names = [name.casefold() for name in grouping.by]
@@ -32,27 +46,36 @@ def settled_groups(
     if not shared_names:
         return None
 
-    wanted_keys = _narrowed(keys, [names.index(name) for name in shared_names])
+    # A shared key has only the parts that both sides have, in the order of `shared_names`.
+    shared_keys = _chosen_parts(keys, [names.index(name) for name in shared_names])
+    wanted = set(shared_keys)
     settled_keys = settled.keys()
-    narrowed_keys = _narrowed(settled_keys, [settled_names.index(name) for name in shared_names])
-    wanted = set(wanted_keys)
-    pairs = zip(settled_keys, narrowed_keys, strict=True)
-    new_keys = {key: narrowed for key, narrowed in pairs if narrowed in wanted}
+    places_in_settled_key = [settled_names.index(name) for name in shared_names]
+    settled_shared_keys = _chosen_parts(settled_keys, places_in_settled_key)
+    new_keys = {
+        key: shared_key
+        for key, shared_key in zip(settled_keys, settled_shared_keys, strict=True)
+        if shared_key in wanted
+    }
     curves = settled._regrouped(Grouping(), new_keys)._keyed_curves()
 
-    places = np.array([curves.index_by_key.get(key, len(curves)) for key in wanted_keys], np.intp)
+    place_of_empty_curve = len(curves)
+    places = [curves.index_by_key.get(key, place_of_empty_curve) for key in shared_keys]
     if len(curves) < len(wanted):
         empty = settled._template._empty_copy()
-        no_rows = KeyedCurves.from_accumulators([_NO_ROWS], [empty], [empty.curve()])
-        curves = KeyedCurves.concatenate([curves, no_rows])
-    return curves, places
+        empty_curve = KeyedCurves.from_accumulators([_NO_ROWS], [empty], [empty.curve()])
+        curves = KeyedCurves.concatenate([curves, empty_curve])
+    return MatchedCurves(curves, np.array(places, np.intp))
 
 
-def _narrowed(keys: Sequence[Key], columns: Sequence[int]) -> list[Key]:
-    """Return some parts of each key, as a log would spell them. A part that a key lacks is None."""
+def _chosen_parts(keys: Sequence[Key], places: Sequence[int]) -> list[Key]:
+    """Return a tuple of each key's parts at some places, as a log would spell them.
+
+    A part that a key lacks is None.
+    """
     all_parts = list(map(parts_of, keys))
-    by_column = [
-        [respelt(parts[column]) if column < len(parts) else None for parts in all_parts]
-        for column in columns
-    ]
-    return list(zip(*by_column, strict=True))
+    columns = []
+    for place in places:
+        column = [respelt(parts[place]) if place < len(parts) else None for parts in all_parts]
+        columns.append(column)
+    return list(zip(*columns, strict=True))

@@ -80,7 +80,7 @@ def test_labels_that_could_not_have_shown_a_fault_do_not_agree(rows, damage):
 def test_the_headline_does_not_say_agree_above_a_group_that_disagrees(rows):
     result = estimate(rows, **TIMES, by="kind")
     shown = result.to_dict()
-    assert [own["agree"] for own in shown["groups"]] == [False, True]
+    assert [group["agree"] for group in shown["groups"]] == [False, True]
     assert (shown["agree"], shown["agree_in_total"]) == (False, True)
     for text in (str(result), result.to_html()):
         assert "disagree in 1 of 2 groups (rare)" in text
@@ -101,8 +101,8 @@ def test_a_period_of_two_rows_has_no_estimate_of_ap_and_no_point_in_the_trend(ro
 
 def test_a_monitors_headline_names_the_group_that_disagrees(rows):
     monitor = Monitor(window="20d", step="1d", maturity="20d", unlabelled="negative")
-    for day, own in rows.groupby("day"):
-        monitor.predict(own.id, own.score, own.time, groups=own.kind)
+    for day, of_day in rows.groupby("day"):
+        monitor.predict(of_day.id, of_day.score, of_day.time, groups=of_day.kind)
         due = rows[(rows.label == 1) & ((rows.label_time - START) // DAY == day)]
         monitor.label(due.id, 1, due.label_time)
     assert (monitor.estimated().agree, monitor.estimated("rare").agree) == (True, False)

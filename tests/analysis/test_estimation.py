@@ -27,8 +27,8 @@ def young(rows, days=20):
     return rows[rows.time > END - days * DAY]
 
 
-def assert_near(found, rows, width):
-    low, high = found.average_precision_interval
+def assert_near(estimated, rows, width):
+    low, high = estimated.average_precision_interval
     assert low < average_precision_score(rows.label, rows.score) < high < low + width
 
 
@@ -49,9 +49,9 @@ def test_both_estimates_hold_what_a_healthy_model_comes_to(rows):
     assert result.settled.average_precision == pytest.approx(expected, abs=1e-12)
     assert (result.rows, result.agree) == (len(recent), True)
     flagged = recent.score >= 0.5
-    for found, width in ((result.from_scores, 0.04), (result.from_early_labels, 0.15)):
-        assert_near(found, recent, width)
-        [point] = found.points
+    for estimated, width in ((result.from_scores, 0.04), (result.from_early_labels, 0.15)):
+        assert_near(estimated, recent, width)
+        [point] = estimated.points
         assert point.flagged == flagged.sum()
         for score, (low, high) in (
             (precision_score, point.precision_interval),
@@ -65,7 +65,7 @@ def test_early_labels_see_a_broken_model_and_scores_do_not(rows):
     result = estimate(broken, **TIMES, recent="14d", by="country")
     assert_near(result.from_early_labels, young(broken, 14), 0.17)
     assert result.from_scores.average_precision > result.from_early_labels.average_precision + 0.08
-    assert {key: own.agree for key, own in result.groups.items()} == {
+    assert {key: group.agree for key, group in result.groups.items()} == {
         "DE": True,
         "FR": True,
         "US": False,
@@ -82,26 +82,28 @@ def test_labels_that_come_sooner_for_flagged_rows_do_not_mislead(rows):
 @pytest.mark.parametrize("day", [55.9, 56.2, 59.5])
 def test_labels_in_loads_give_the_same_estimate_on_any_day(rows, feed, day):
     log, end = in_loads(rows, *FEEDS[feed]), START + day * DAY
-    found = estimate(log, **TIMES | {"as_of": end, "maturity": "25d"}, recent="14d", thresholds=0.3)
+    estimated = estimate(
+        log, **TIMES | {"as_of": end, "maturity": "25d"}, recent="14d", thresholds=0.3
+    )
     recent = rows[rows.time.between(end - 14 * DAY, end)]
-    assert_near(found.from_early_labels, recent, 0.9 if feed == "weekly" else 0.3)
-    assert found.from_early_labels.positives == pytest.approx(recent.label.sum(), rel=0.1)
+    assert_near(estimated.from_early_labels, recent, 0.9 if feed == "weekly" else 0.3)
+    assert estimated.from_early_labels.positives == pytest.approx(recent.label.sum(), rel=0.1)
 
 
 def test_labels_that_have_stopped_widen_the_interval_and_show_no_fall(rows):
     stopped = rows.assign(label_time=rows.label_time.mask(rows.label_time > END - 8 * DAY, 2e9))
-    found = estimate(stopped, **TIMES).from_early_labels
-    assert_near(found, young(rows), 0.7)
+    estimated = estimate(stopped, **TIMES).from_early_labels
+    assert_near(estimated, young(rows), 0.7)
     truth = average_precision_score(young(rows).label, young(rows).score)
-    assert found.average_precision == pytest.approx(truth, abs=0.05)
+    assert estimated.average_precision == pytest.approx(truth, abs=0.05)
 
 
 def test_a_burst_of_like_rows_tells_no_more_than_one_of_them():
     single = traffic(60_000)
     log, expected = in_bursts(single, 5), estimate(single, **TIMES)
-    found = estimate(log, **TIMES, units="user")
+    estimated = estimate(log, **TIMES, units="user")
     for way in ("from_scores", "from_early_labels"):
-        errors = [getattr(each, way).standard_error for each in (found, expected)]
+        errors = [getattr(result, way).standard_error for result in (estimated, expected)]
         assert errors[0] == pytest.approx(errors[1], rel=0.15)
     untimed = estimate(log, **TIMES | {"label_time": None}, units="user").from_scores
     assert untimed.standard_error == pytest.approx(expected.from_scores.standard_error, rel=0.3)
@@ -112,8 +114,8 @@ def test_a_burst_of_like_rows_tells_no_more_than_one_of_them():
 def test_a_group_with_younger_rows_does_not_look_worse(rows):
     rows = rows.assign(model=np.where(rows.day < 52, "old", "new"))
     groups = estimate(rows, **TIMES, by="model").groups
-    for name, own in young(rows).groupby("model"):
-        assert_near(groups[name].from_early_labels, own, 0.35)
+    for name, group in young(rows).groupby("model"):
+        assert_near(groups[name].from_early_labels, group, 0.35)
     assert groups["new"].settled_rows == 0
 
 
@@ -121,11 +123,11 @@ def test_each_group_with_enough_positives_is_calibrated_on_its_own(rows):
     rows = scored(rows, 1.5 * (rows.country == "FR"))
     groups = estimate(rows, **TIMES, by="country", every="1w").groups
     week = rows[rows.day.between(46, 52) & (rows.country == "FR")]
-    [found] = [
-        own for (country, start), own in groups.items() if (country, start.day) == ("FR", 16)
+    [estimated] = [
+        group for (country, start), group in groups.items() if (country, start.day) == ("FR", 16)
     ]
-    assert found.rows == len(week)
-    assert_near(found.from_scores, week, 0.15)
+    assert estimated.rows == len(week)
+    assert_near(estimated.from_scores, week, 0.15)
 
 
 @pytest.mark.filterwarnings("ignore:Predictions without", "ignore:Few negatives")
@@ -143,8 +145,8 @@ def test_logs_of_every_form_give_the_same_answer(rows, form):
     else:
         log, options["negative_rate"] = rows[(rows.label == 1) | (rows.id % 2 == 0)], 0.5
     result = estimate(log, **options)
-    for found, noise in ((result.from_scores, 0.035), (result.from_early_labels, 0.05)):
-        assert found.average_precision == pytest.approx(
+    for estimated, noise in ((result.from_scores, 0.035), (result.from_early_labels, 0.05)):
+        assert estimated.average_precision == pytest.approx(
             average_precision_score(young(rows).label, young(rows).score), abs=noise
         )
 
@@ -154,17 +156,17 @@ def test_with_a_reference_a_log_needs_no_labels(rows, cli):
     young(rows)[["score", "country"]].to_csv("log")
     replay("reference", by="country").save("state")
     flags = "estimate", "log", "--by", "country", "--thresholds", 0.5, "--reference"
-    found = cli(*flags, "reference", "--json").json
-    assert found == cli(*flags, "state", "--json").json
-    low, high = found["from_scores"]["average_precision_interval"]
+    printed = cli(*flags, "reference", "--json").json
+    assert printed == cli(*flags, "state", "--json").json
+    low, high = printed["from_scores"]["average_precision_interval"]
     assert low < average_precision_score(young(rows).label, young(rows).score) < high
-    assert (found["rows"], found["from_early_labels"], found["agree"]) == (
+    assert (printed["rows"], printed["from_early_labels"], printed["agree"]) == (
         len(young(rows)),
         None,
         None,
     )
     assert {"key", "rows", "settled", "from_scores", "from_early_labels", "agree"} == set(
-        found["groups"][0]
+        printed["groups"][0]
     )
     assert "AP estimated from scores" in cli(*flags, "state").out
     timed = estimate(
@@ -226,7 +228,7 @@ UNLABELLED = pd.DataFrame({"score": 0.8, "country": ["DE", "US"] * 16, "week": [
 def test_groups_learn_by_those_of_their_columns_that_the_reference_has(form, by, positives):
     reference = REFERENCE if form == "log" else replay(REFERENCE, by=["country", "device"])
     groups = estimate(UNLABELLED, reference=reference, by=by).groups
-    assert [own.from_scores.positives for own in groups.values()] == positives
+    assert [group.from_scores.positives for group in groups.values()] == positives
 
 
 @pytest.mark.parametrize(
