@@ -1,4 +1,9 @@
-"""What the result of every question has."""
+"""What the result of every question has: where its rows came from, and ways to show its figures.
+
+A question's result subclasses `Result`, and gives its figures through `_facts`, `_groups` and
+`_main_table`. The JSON, the flat table and the metrics are all made from those three. Text, HTML
+and pictures come from the result's `View`, in `render/`.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -50,19 +55,10 @@ class Result(ABC):
     def to_dict(self) -> dict[str, Json]:
         """Return exactly what the command prints with `--json`."""
         fields = {"summary": self.summary, **self._facts()}
-        if (groups := self._groups()) is not None:
+        groups = self._groups()
+        if groups is not None:
             fields |= {"grouped_by": list(groups.key_names), "groups": groups}
-        filters = [_filter_of(scan_record) for scan_record in self.origin.scan_records]
-        latest = self.counts.latest_time
-        of_the_scan = {
-            "immature": self.counts.immature,
-            "join": self.counts.join,
-            "already_counted": self.counts.already_counted,
-            "filters": filters if any(filters) else None,
-            "latest_time": None if latest is None else time_text(latest),
-        }
-        fields |= {name: value for name, value in of_the_scan.items() if value is not None}
-        return as_json_object(fields)
+        return as_json_object(fields | self._facts_of_scan())
 
     def to_arrow(self) -> pa.Table:
         """Return the main table, with a row for each group, class, model, requirement or change."""
@@ -97,7 +93,21 @@ class Result(ABC):
     def _repr_html_(self) -> str:
         return self._view().html()
 
+    def _facts_of_scan(self) -> Fields:
+        """Return how the rows were read, leaving out each fact that does not apply."""
+        filters = [_filter_fields(scan_record) for scan_record in self.origin.scan_records]
+        latest = self.counts.latest_time
+        facts = {
+            "immature": self.counts.immature,
+            "join": self.counts.join,
+            "already_counted": self.counts.already_counted,
+            "filters": filters if any(filters) else None,
+            "latest_time": None if latest is None else time_text(latest),
+        }
+        return {name: value for name, value in facts.items() if value is not None}
+
     def _view(self) -> "View[Result]":
+        """Return the object that knows how to show this kind of result."""
         from streampr.render.views import view_of  # Only what is shown needs to be drawn.
 
         return view_of(self)
@@ -107,14 +117,16 @@ class Result(ABC):
         """Return the figures of all rows, under the names that `--json` gives them."""
 
     def _groups(self) -> KeyedTable | None:
-        """Return those of each group, if there are groups."""
+        """Return the figures of each group, if there are groups."""
         return None
 
     @abstractmethod
-    def _main_table(self) -> KeyedTable: ...
+    def _main_table(self) -> KeyedTable:
+        """Return the table that `to_arrow` flattens."""
 
     @property
     def key_names(self) -> list[str]:
+        """The name of each part of a group's key. It is empty without groups."""
         return self.grouping.names if self.grouping else []
 
 
@@ -132,10 +144,15 @@ class GroupedResult(AnswerRow[Table], Result):
         return None if self.groups is None else self.groups.answers.keyed_table(self.key_names)
 
 
-def _filter_of(scan_record: ScanRecord) -> Fields:
-    times = {"since": scan_record.start, "until": scan_record.end}
-    return (
-        ({"where": scan_record.where} if scan_record.where else {})
-        | {name: time_text(at) for name, at in times.items() if math.isfinite(at)}
-        | {name: scan_record.options[name] for name in scan_record.options.keys() & {"maturity"}}
-    )
+def _filter_fields(scan_record: ScanRecord) -> Fields:
+    """Return the parts of the filter that some rows were read with. It is empty without one."""
+    fields: Fields = {}
+    if scan_record.where:
+        fields["where"] = scan_record.where
+    if math.isfinite(scan_record.start):
+        fields["since"] = time_text(scan_record.start)
+    if math.isfinite(scan_record.end):
+        fields["until"] = time_text(scan_record.end)
+    if "maturity" in scan_record.options:
+        fields["maturity"] = scan_record.options["maturity"]
+    return fields

@@ -60,16 +60,14 @@ def as_flags(arguments):
     names = {"units": "unit", "amounts": "amount", "scores": "score"}
     for name, value in arguments.items():
         flag = "--" + names.get(name, name).replace("_", "-")
-        for each in value if isinstance(value, list) else [value]:
-            yield from [flag] if each is True else [flag, each]
+        for item in value if isinstance(value, list) else [value]:
+            yield from [flag] if item is True else [flag, item]
 
 
 @pytest.mark.parametrize(("command", "arguments", "rows"), QUESTIONS)
 def test_a_result_has_all_that_its_command_gives(cli, folder, log, command, arguments, rows):
-    result, words = (
-        CALLS[command]("log.csv", **arguments),
-        [command, "log.csv", *as_flags(arguments)],
-    )
+    result = CALLS[command]("log.csv", **arguments)
+    words = [command, "log.csv", *as_flags(arguments)]
     files = "--report", "r.html", "--plot", "p.png", "--table", "t.parquet"
     assert result.to_dict() == cli(*words, "--json", *files).json
     assert f"{result}\n" == cli(*words).out
@@ -96,7 +94,7 @@ def test_a_result_has_all_that_its_command_gives(cli, folder, log, command, argu
 
 @pytest.mark.parametrize("command", CALLS)
 def test_every_flag_is_an_argument(command):
-    flags = [each.opts[0] for each in app.commands[command].params[1:]]
+    flags = [parameter.opts[0] for parameter in app.commands[command].params[1:]]
     names = {flag.strip("-").replace("-", "_") for flag in flags} - {"json", "markdown"}
     renamed = RENAMED | ({"score": "scores"} if command in ("compare", "mistakes") else {})
     assert {renamed.get(n, n) for n in names} <= inspect.signature(CALLS[command]).parameters.keys()
