@@ -5,7 +5,7 @@ import streampr
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.curves.segments import Segments
 from streampr.render.report.drawn import DrawnCurves
-from streampr.render.report.tallies import tallies_of
+from streampr.render.report.tallies import find_tallies
 from streampr.render.report.thinning import Thinning
 
 RNG = np.random.default_rng(0)
@@ -23,23 +23,25 @@ LOG = {
 @pytest.mark.parametrize("most", [20, 150, 1500])
 def test_a_curve_is_thinned_among_others_as_it_is_alone(most):
     curves = streampr.evaluate(LOG, by="group", amounts="amount").group_columns.curves
-    together = DrawnCurves.of(curves.table)
-    is_kept = Thinning(together, [0.333], 7).kept(most)
+    together = DrawnCurves.from_table(curves.table)
+    is_kept = Thinning(together, [0.333], 7).choose_points(most)
     assert not is_kept.all()
     for index, points in enumerate(together.segments.slices()):
         curve = curves.curve(index)
         assert together.tp[points].tolist() == curve.tp.tolist()
-        alone = Thinning(DrawnCurves.of(curve.table), [0.333], 7)
-        assert is_kept[points].tolist() == alone.kept(most).tolist()
+        alone = Thinning(DrawnCurves.from_table(curve.table), [0.333], 7)
+        assert is_kept[points].tolist() == alone.choose_points(most).tolist()
 
 
 def test_tallies_count_the_rows_that_each_tallied_threshold_flags():
     curves = streampr.evaluate(LOG, by="group").group_columns.curves
-    drawn = DrawnCurves.of(curves.table)
+    drawn = DrawnCurves.from_table(curves.table)
     thresholds = np.array([0.9, 0.5, 0.2, 0.7, 0.6])
     segments = Segments.of_sizes([3, 0, 2])
     members = np.arange(len(curves)) % 3
-    points, counted_at = tallies_of(drawn, members, -thresholds, segments)
+    points, counted_at = find_tallies(
+        drawn, member_of_period=members, tallied_depths=-thresholds, tallied_segments=segments
+    )
     tallies = zip(counted_at.tolist(), drawn.flagged[points].tolist(), strict=True)
 
     expected = []

@@ -1,4 +1,9 @@
-"""Every point of every curve of a table, in the order in which a page holds them."""
+"""Every point of every curve of a table, in the order in which a page holds them.
+
+`points.py` makes these, and `thinning.py` and `tallies.py` choose among them. A point's *depth* is
+its threshold, negated unless lower scores are positive. So a deeper point always flags more, and
+depths ascend along each curve, as a binary search needs them to.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +18,9 @@ from streampr.inputs.arrays import Floats, Indices
 
 @dataclass(frozen=True, eq=False)
 class DrawnCurves:
-    """Each curve has a segment of points, from the one that flags the least.
+    """Each curve has a segment of points, starting with the point that flags the least.
+
+    The arrays have a value for each point, apart from `positives` and `negatives`.
 
     Of a curve that has scores without labels, only the rows flagged are known. They all count as
     negatives here.
@@ -21,8 +28,8 @@ class DrawnCurves:
 
     segments: Segments
     sign: float
+    """1, or -1 if lower scores are positive."""
     depths: Floats
-    """The thresholds, negated unless lower scores are positive, so that they ascend."""
     tp: Floats
     fp: Floats
     caught: Floats | None
@@ -30,35 +37,42 @@ class DrawnCurves:
     far_ends: Floats | None
     """If there are bins, the strictest score of each point's bin, or NaN where it has one score."""
     positives: Floats
+    """The mass of each curve's positives."""
     negatives: Floats
-    """These two have a value for each curve."""
+    """The mass of each curve's negatives."""
 
     @staticmethod
-    def of(table: CurveTable) -> "DrawnCurves":
+    def from_table(table: CurveTable) -> "DrawnCurves":
+        """Return a point for each distinct score, or bin, of each curve of a table."""
+        # These scores are multiplied by the sign, and ascend within each curve.
         scores, segments = distinct_scores([table.positive_rows, table.negative_rows])
         if table.has_missed.any():  # No threshold flags the rows that were never scored.
-            scored = np.flatnonzero(~segments.repeat(table.has_missed) | (scores > -np.inf))
-            scores, segments = scores[scored], segments.kept(scored)
+            is_unscored = segments.repeat(table.has_missed) & (scores == -np.inf)
+            scored = np.flatnonzero(~is_unscored)
+            scores = scores[scored]
+            segments = segments.kept(scored)
         from_the_top = segments.each_reversed()
 
-        def flagged(rows: RunsTable) -> Floats:
+        def mass_flagged(rows: RunsTable) -> Floats:
             return rows.mass_above(scores, segments, inclusive=True)[from_the_top]
 
-        tp = flagged(table.positive_rows)
-        fp = flagged(table.negative_rows)
+        tp = mass_flagged(table.positive_rows)
+        fp = mass_flagged(table.negative_rows)
+        caught = None if table.amounts is None else mass_flagged(table.amounts)
         positives = table.positive_rows.totals
         negatives = table.negative_rows.totals
-        caught = None if table.amounts is None else flagged(table.amounts)
-        if table.is_unknown.any():
-            is_unknown = segments.repeat(table.is_unknown)
-            fp = np.where(is_unknown, tp + fp, fp)
-            tp = np.where(is_unknown, 0.0, tp)
-            caught = None if caught is None else np.where(is_unknown, 0.0, caught)
+        if table.is_unknown.any():  # Such a curve's rows all become negatives.
+            point_is_unknown = segments.repeat(table.is_unknown)
+            fp = np.where(point_is_unknown, tp + fp, fp)
+            tp = np.where(point_is_unknown, 0.0, tp)
+            if caught is not None:
+                caught = np.where(point_is_unknown, 0.0, caught)
             negatives = np.where(table.is_unknown, positives + negatives, negatives)
             positives = np.where(table.is_unknown, 0.0, positives)
 
         far_ends = None
-        if len(table.spans.low):
+        has_bins = len(table.spans.low) > 0
+        if has_bins:
             highest = table.spans.highest(scores, segments)
             far_ends = np.where(highest > scores, table.sign * highest, np.nan)[from_the_top]
         return DrawnCurves(
@@ -75,11 +89,14 @@ class DrawnCurves:
 
     @cached_property
     def flagged(self) -> Floats:
+        """The mass that each point flags."""
         return self.tp + self.fp
 
     def thresholds_at(self, points: Indices) -> Floats:
+        """Return the thresholds of some points, on the scale of the log's own scores."""
         return -self.sign * self.depths[points] + 0.0  # Adding zero turns -0.0 into 0.0.
 
     def counts_at(self, points: Indices) -> dict[str, Floats]:
+        """Return what some points flag, under the names that the page's scripts read."""
         caught = np.zeros(len(points)) if self.caught is None else self.caught[points]
         return {"tp": self.tp[points], "fp": self.fp[points], "caught": caught}

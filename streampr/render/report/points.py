@@ -1,12 +1,16 @@
 """The curves of a page, as tables of numbers that points.js unpacks.
 
-`views` has a row for each curve. `points` has the points of one curve after another, whose
-thresholds are places among the `scores`. `tallies` and `limits` likewise have the tallies, and the
-limits of the intervals, of one curve after another.
+`explorer.py` calls `packed`. A *view* is a curve that the reader can choose: a member's *overall*
+curve, over the whole time, or one of its periods. `members.py` defines members, and numbers the
+views. Each table has the views in the order of their numbers.
+
+- `views` has a row for each view.
+- `points` has the kept points of one view after another. Their thresholds are places in `scores`.
+- `tallies` and `limits` likewise have the rows that `tallies.py` and `limits.py` describe.
+
+Each column becomes a property of a `Curve` in the scripts, so its name must not change alone.
 """
 
-import base64
-import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,41 +19,49 @@ import numpy as np
 from streampr.analysis.measurement import CurveFigures, Measurement
 from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
-from streampr.render.members import Members, ViewNumbers
+from streampr.render.members import CurveSelection, MemberPeriods, Members, ViewNumbers
 from streampr.render.report.drawn import DrawnCurves
+from streampr.render.report.encoding import encode_column
 from streampr.render.report.limits import limits_at, needs_only_counts, points_with_limits
-from streampr.render.report.tallies import tallied_points, tallies_of
+from streampr.render.report.tallies import choose_tallied_points, find_tallies
 from streampr.render.report.thinning import FEWEST_POINTS, Thinning
 from streampr.render.short_thresholds import fewest_places
 
+# These limit the size of a page, and the time to make it. With lower limits, the page would more
+# often have to say that its answer is only the nearest. docs/reports.md gives the figures to users.
 _POINTS_OF_ALL_ROWS = 120_000
 _POINTS_OF_THE_PARTS = 240_000
+"""For the classes, the groups and all periods together."""
 _TALLIES = 400_000
 """For all rows, and as many again for the classes and groups together."""
 _SIMULATIONS_OF_ALL_ROWS = 48
 _SIMULATIONS_OF_THE_PARTS = 160
 """Points of estimates that get intervals. Each takes a simulation of about 10 ms."""
-_NONE = np.empty(0, np.intp)
-Table = dict[str, Array]
+
+_NO_POINTS = np.empty(0, np.intp)
+_Table = dict[str, Array]
+"""Columns of equal length, under the names that the page's scripts read."""
 
 
 class _Room(NamedTuple):
     """How much a page may hold of each member of one kind."""
 
     points: int
-    points_of_a_period: int
+    """For its curve over the whole time."""
+    points_per_period: int
     tallies: int
+    """For all its periods together."""
     simulations: int
     """For its curve over the whole time. Its periods get none."""
 
 
-class _Thinned(NamedTuple):
-    """The four tables for the curves of one table of curves, in its own order."""
+class _PageTables(NamedTuple):
+    """The four tables for the curves of one `CurveTable`, in that table's order."""
 
-    views: Table
-    points: Table
-    tallies: Table
-    limits: Table
+    views: _Table
+    points: _Table
+    tallies: _Table
+    limits: _Table
 
 
 def packed(
@@ -59,135 +71,162 @@ def packed(
     *,
     has_intervals: bool,
 ) -> dict[str, object]:
-    """Return the tables. The first kind is all rows. Every view is exact at what is `asked`.
+    """Return the scores and the four tables of all members' curves, encoded for a page.
 
-    `budget_periods` says how many times each member of each kind gets a budget for each period.
+    Args:
+        kinds: All rows as the only member of the first kind, and then the classes and the groups.
+        asked: Thresholds at which every curve has to stay exact.
+        budget_periods: For each member of each kind, how many times it gets a budget for a period.
+        has_intervals: Whether the page is to have the intervals of AP.
     """
-    parts = []
-    numbers = []
-    packer = _Packer(asked, has_intervals)
-    of_kinds = zip(kinds, budget_periods, _rooms(kinds), ViewNumbers.of_kinds(kinds), strict=True)
-    for members, periods, room, views in of_kinds:
-        parts += packer.thinned(members, periods, room)
+    builder = _TableBuilder(asked, has_intervals)
+    parts: list[_PageTables] = []
+    view_numbers = []  # For each of the parts, the number of each of its curves.
+    by_kind = zip(kinds, budget_periods, _rooms(kinds), ViewNumbers.of_kinds(kinds), strict=True)
+    for members, periods_of_members, room, numbers in by_kind:
+        parts += builder.tables_of_members(members, periods_of_members, room)
         if members.overall is not None:
-            numbers.append(_in_table_order(views.overall, members.overall.places))
+            view_numbers.append(_in_table_order(numbers.overall, members.overall.places))
         if members.periods is not None:
-            numbers.append(_in_table_order(views.periods, members.periods.curves.places))
+            view_numbers.append(_in_table_order(numbers.periods, members.periods.curves.places))
 
-    order = np.concatenate(numbers).argsort()
-    views_table = _stacked([part.views for part in parts])
+    order = np.concatenate(view_numbers).argsort()
+    views = _stacked([part.views for part in parts])
+    # The columns "points", "tallies" and "limits" say how many rows of those tables a view has.
+    points = _reordered([part.points for part in parts], views["points"], order)
+    tallies = _reordered([part.tallies for part in parts], views["tallies"], order)
+    limits = _reordered([part.limits for part in parts], views["limits"], order)
 
-    def in_order_of_views(name: str, tables: Sequence[Table]) -> Table:
-        rows, _ = Segments.of_sizes(views_table[name]).take(order)
-        return _rows_at(_stacked(tables), rows)
-
-    points = in_order_of_views("points", [part.points for part in parts])
-    tallies = in_order_of_views("tallies", [part.tallies for part in parts])
-    limits = in_order_of_views("limits", [part.limits for part in parts])
-    # Many curves share a score.
-    scores, points["thresholds"] = np.unique(points["thresholds"], return_inverse=True)
+    # Many curves share a score, so each is stored once.
+    scores, places_among_scores = np.unique(points["thresholds"], return_inverse=True)
+    points["thresholds"] = places_among_scores
     return {
-        "scores": _deflated(scores),
-        "views": _deflated_table(_rows_at(views_table, order)),
-        "points": _deflated_table(points),
-        "tallies": _deflated_table(tallies),
-        "limits": _deflated_table(limits),
+        "scores": encode_column(scores),
+        "views": _encoded(_rows_at(views, order)),
+        "points": _encoded(points),
+        "tallies": _encoded(tallies),
+        "limits": _encoded(limits),
     }
 
 
 def _rooms(kinds: Sequence[Members]) -> list[_Room]:
-    """Share the points of the parts evenly among groups, periods, and the periods of groups."""
-    whole, *others = kinds
-    groups = sum(len(members.keys) for members in others)
-    periods = _count_of_periods(whole)
-    periods_of_groups = sum(map(_count_of_periods, others))
-    shares = np.count_nonzero([groups, periods, periods_of_groups])
-    points_of_a_share = _POINTS_OF_THE_PARTS // max(int(shares), 1)
+    """Return the room of each kind of member.
 
-    def points_of_each(curves: int) -> int:
-        return min(max(points_of_a_share // max(curves, 1), FEWEST_POINTS), _POINTS_OF_ALL_ROWS)
+    The points of the parts are shared evenly among up to three sets of curves: the classes and
+    groups, the periods of all rows, and the periods of the classes and groups. Within a set, each
+    curve gets as many.
+    """
+    whole, *other_kinds = kinds
+    member_count = sum(len(members.keys) for members in other_kinds)
+    period_count = _period_count(whole)
+    member_period_count = sum(map(_period_count, other_kinds))
+    set_count = int(np.count_nonzero([member_count, period_count, member_period_count]))
+    points_per_set = _POINTS_OF_THE_PARTS // max(set_count, 1)
 
-    of_whole = _Room(
+    def points_per_curve(curve_count: int) -> int:
+        equal_share = points_per_set // max(curve_count, 1)
+        return min(max(equal_share, FEWEST_POINTS), _POINTS_OF_ALL_ROWS)
+
+    room_of_whole = _Room(
         points=_POINTS_OF_ALL_ROWS,
-        points_of_a_period=points_of_each(periods),
+        points_per_period=points_per_curve(period_count),
         tallies=_TALLIES,
         simulations=_SIMULATIONS_OF_ALL_ROWS,
     )
-    of_other = _Room(
-        points=points_of_each(groups),
-        points_of_a_period=points_of_each(periods_of_groups),
-        tallies=_TALLIES // max(groups, 1),
-        simulations=min(_SIMULATIONS_OF_THE_PARTS // max(groups, 1), _SIMULATIONS_OF_ALL_ROWS),
+    simulations_per_member = _SIMULATIONS_OF_THE_PARTS // max(member_count, 1)
+    room_of_member = _Room(
+        points=points_per_curve(member_count),
+        points_per_period=points_per_curve(member_period_count),
+        tallies=_TALLIES // max(member_count, 1),
+        simulations=min(simulations_per_member, _SIMULATIONS_OF_ALL_ROWS),
     )
-    return [of_whole, *[of_other] * len(others)]
+    return [room_of_whole] + [room_of_member] * len(other_kinds)
 
 
-def _count_of_periods(members: Members) -> int:
+def _period_count(members: Members) -> int:
+    """Return how many periods some members have together."""
     return 0 if members.periods is None else len(members.periods.starts)
 
 
-class _Packer(NamedTuple):
+class _TableBuilder(NamedTuple):
+    """Thins curves, and makes their tables. See `packed` for the two fields."""
+
     asked: Sequence[float]
     has_intervals: bool
 
-    def thinned(self, members: Members, budget_periods: Floats, room: _Room) -> list[_Thinned]:
-        """Return the members' overall curves and then their periods', where they have them."""
+    def tables_of_members(
+        self, members: Members, budget_periods: Floats, room: _Room
+    ) -> list[_PageTables]:
+        """Return the tables of the members' overall curves, if any, and then of their periods."""
         if members.overall is None:
             assert members.periods is not None
-            return [self._alone(members.periods.curves.figures, 1, room.points_of_a_period, 0)]
-        figures, places = members.overall
-        budget_periods = _in_table_order(budget_periods, places)
-        if members.periods is None:
-            return [self._alone(figures, budget_periods, room.points, room.simulations)]
+            figures = members.periods.curves.figures
+            periods = self._thinning(figures, budget_periods=1)
+            return [self._tables(figures, periods, periods.choose_points(room.points_per_period))]
 
-        of_periods = members.periods.curves
-        overall = Thinning(DrawnCurves.of(figures.table), self.asked, budget_periods)
-        periods = Thinning(DrawnCurves.of(of_periods.figures.table), self.asked, 1)
+        figures = members.overall.figures
+        overall = self._thinning(figures, _in_table_order(budget_periods, members.overall.places))
+        if members.periods is None:
+            is_kept = overall.choose_points(room.points)
+            return [self._tables(figures, overall, is_kept, simulations=room.simulations)]
+        return self._tables_with_tallies(members.overall, overall, members.periods, room)
+
+    def _tables_with_tallies(
+        self, selection: CurveSelection, overall: Thinning, periods: MemberPeriods, room: _Room
+    ) -> list[_PageTables]:
+        """Return the tables of some overall curves, and of their periods with their tallies.
+
+        `selection` and `periods` are in the order of the members. `overall` thins the curves of the
+        selection's table, in the order of that table.
+        """
+        period_thinning = self._thinning(periods.curves.figures, budget_periods=1)
 
         # A member's periods are all tallied if any of them is thinned.
-        segments = members.periods.segments
-        is_thinned = periods.curves.segments.sizes[of_periods.places] > room.points_of_a_period
-        periods_to_tally = np.where(segments.count(is_thinned) > 0, segments.sizes, 0)
-        is_tallied = tallied_points(
+        period_sizes = period_thinning.curves.segments.sizes[periods.curves.places]
+        needs_tallies = periods.segments.count(period_sizes > room.points_per_period) > 0
+        period_counts = np.where(needs_tallies, periods.segments.sizes, 0)
+        is_tallied = choose_tallied_points(
             overall,
-            periods=_in_table_order(periods_to_tally, places),
-            negative_weights=figures.table.row_weights.negative,
-            most=room.points,
+            period_counts=_in_table_order(period_counts, selection.places),
+            negative_weights=selection.figures.table.row_weights.negative,
+            room=room.points,
             most_tallies=room.tallies,
         )
-        tallied = np.flatnonzero(is_tallied)
-        tallies, counted_at = tallies_of(
-            periods.curves,
-            members=_in_table_order(places[segments.owners], of_periods.places),
-            depths=overall.curves.depths[tallied],
-            segments=overall.curves.segments.kept(tallied),
+        tallied_points = np.flatnonzero(is_tallied)
+        overall_curve_of_period = selection.places[periods.segments.owners]
+        tallies = find_tallies(
+            period_thinning.curves,
+            member_of_period=_in_table_order(overall_curve_of_period, periods.curves.places),
+            tallied_depths=overall.curves.depths[tallied_points],
+            tallied_segments=overall.curves.segments.kept(tallied_points),
         )
 
-        is_kept = overall.kept(room.points) | is_tallied
+        # The page knows a tally's threshold by its place among the overall curve's kept points.
+        is_kept = overall.choose_points(room.points) | is_tallied
         kept = np.flatnonzero(is_kept)
-        of_kept = overall.curves.segments.kept(kept)
-        places_in_view = of_kept.places_within()
-        tally_places = places_in_view[is_tallied[kept]][counted_at]
-        return [
-            self._tables(figures, overall, is_kept, tallied=tallied, simulations=room.simulations),
-            self._tables(
-                of_periods.figures,
-                periods,
-                periods.kept(room.points_of_a_period),
-                tallies=tallies,
-                tally_places=tally_places,
-            ),
-        ]
+        places_in_view = overall.curves.segments.kept(kept).places_within()
+        places_of_tallied = places_in_view[is_tallied[kept]]
 
-    def _alone(
-        self,
-        figures: CurveFigures[Measurement],
-        periods: Floats | float,
-        most: int,
-        simulations: int,
-    ) -> _Thinned:
-        thinning = Thinning(DrawnCurves.of(figures.table), self.asked, periods)
-        return self._tables(figures, thinning, thinning.kept(most), simulations=simulations)
+        overall_tables = self._tables(
+            selection.figures,
+            overall,
+            is_kept,
+            simulations=room.simulations,
+            tallied_points=tallied_points,
+        )
+        period_tables = self._tables(
+            periods.curves.figures,
+            period_thinning,
+            period_thinning.choose_points(room.points_per_period),
+            tally_points=tallies.period_points,
+            tally_places=places_of_tallied[tallies.counted_at],
+        )
+        return [overall_tables, period_tables]
+
+    def _thinning(
+        self, figures: CurveFigures[Measurement], budget_periods: Floats | float
+    ) -> Thinning:
+        return Thinning(DrawnCurves.from_table(figures.table), self.asked, budget_periods)
 
     def _tables(
         self,
@@ -196,52 +235,66 @@ class _Packer(NamedTuple):
         is_kept: Bools,
         *,
         simulations: int = 0,
-        tallied: Indices = _NONE,
-        tallies: Indices = _NONE,
-        tally_places: Indices = _NONE,
-    ) -> _Thinned:
-        """Take the `tallied` points of overall curves, or the `tallies` among periods' points.
+        tallied_points: Indices = _NO_POINTS,
+        tally_points: Indices = _NO_POINTS,
+        tally_places: Indices = _NO_POINTS,
+    ) -> _PageTables:
+        """Return the tables of some curves.
 
-        `tally_places` has the place of each tally among the kept points of the overall curve.
+        Args:
+            figures: The curves' figures.
+            thinning: It has all the points of the same curves.
+            is_kept: Which of those points the page holds.
+            simulations: About how many points of each estimated curve get limits.
+            tallied_points: For overall curves, the kept points that are tallied.
+            tally_points: For periods, the point that has the counts of each tally.
+            tally_places: For periods, each tally's place among its overall curve's kept points.
         """
         curves = thinning.curves
-        kept = np.flatnonzero(is_kept)
         table = figures.table
+        kept = np.flatnonzero(is_kept)
         thresholds = curves.thresholds_at(kept)
-        at_kept = table.points(thresholds, np.ones(len(kept), bool), curves.segments.kept(kept))
-        with_limits = points_with_limits(table, at_kept, self.asked, simulations)
-        views = self._figures(figures, curves) | {
-            "budget_periods": np.broadcast_to(thinning.periods, len(table)),
-            "points": at_kept.segments.sizes,
-            "limits": at_kept.segments.kept(with_limits).sizes,
-            "tallies": curves.segments.kept(tallies).sizes,
+        inclusive = np.ones(len(kept), bool)
+        kept_points = table.points(thresholds, inclusive, curves.segments.kept(kept))
+        with_limits = points_with_limits(table, kept_points, self.asked, simulations)
+
+        views = self._figure_columns(figures, curves) | {
+            "budget_periods": np.broadcast_to(thinning.budget_periods, len(table)),
+            "points": kept_points.segments.sizes,
+            "limits": kept_points.segments.kept(with_limits).sizes,
+            "tallies": curves.segments.kept(tally_points).sizes,
             "has_every_optimum": _keeps_all(curves.segments, is_kept, thinning.optima),
             "has_every_rise": _keeps_all(curves.segments, is_kept, thinning.rises),
         }
+
         is_tallied = np.zeros(len(kept), bool)
-        is_tallied[kept.searchsorted(tallied)] = True
+        is_tallied[kept.searchsorted(tallied_points)] = True
         far_ends = np.full(len(kept), np.nan) if curves.far_ends is None else curves.far_ends[kept]
-        points: Table = {
+        # The last point of a curve is always kept, so this never looks into another curve.
+        follows_dropped_points = np.diff(kept, prepend=-1) > 1
+        points: _Table = {
             "thresholds": thresholds,
-            "decimals": fewest_places(table, at_kept),
+            "decimals": fewest_places(table, kept_points),
             "far_ends": far_ends,
             **curves.counts_at(kept),
-            # The last point of a curve is always kept, so this never looks into another curve.
-            "skipped": np.diff(kept, prepend=-1) > 1,
+            "skipped": follows_dropped_points,
             "is_tallied": is_tallied,
         }
-        return _Thinned(
+        return _PageTables(
             views=views,
             points=points,
-            tallies={"places": tally_places, **curves.counts_at(tallies)},
-            limits=limits_at(table, at_kept, with_limits, figures.confidence),
+            tallies={"places": tally_places, **curves.counts_at(tally_points)},
+            limits=limits_at(table, kept_points, with_limits, figures.confidence),
         )
 
-    def _figures(self, figures: CurveFigures[Measurement], curves: DrawnCurves) -> Table:
+    def _figure_columns(self, figures: CurveFigures[Measurement], curves: DrawnCurves) -> _Table:
+        """Return the columns of `views` that do not depend on which points are kept."""
         table = figures.table
-        low = high = amount = np.full(len(table), np.nan)
+        unknown = np.full(len(table), np.nan)
+        ap_low = ap_high = unknown
         if self.has_intervals and figures.average_precision_interval is not None:
-            low, high = figures.average_precision_interval
+            ap_low, ap_high = figures.average_precision_interval
+        amount = unknown
         if table.amounts is not None:
             amount = np.where(table.is_unknown, np.nan, table.amounts.totals)
         return {
@@ -249,8 +302,9 @@ class _Packer(NamedTuple):
             "negatives": curves.negatives,
             "amount": amount,
             "ap": table.average_precision,
-            "low": low.astype(np.float32),
-            "high": high.astype(np.float32),
+            # Rounded to float32, these two end in bytes of zero, which compress well.
+            "low": ap_low.astype(np.float32),
+            "high": ap_high.astype(np.float32),
             "has_float32": table.has_float32,
             "is_known": ~table.is_unknown,
             "is_estimated": table.is_estimated,
@@ -260,37 +314,35 @@ class _Packer(NamedTuple):
 
 def _keeps_all(segments: Segments, is_kept: Bools, points: Indices) -> Bools:
     """Say which curves have lost none of some points."""
-    keeps_all: Bools = segments.kept(points[~is_kept[points]]).sizes == 0
+    lost_points = points[~is_kept[points]]
+    keeps_all: Bools = segments.kept(lost_points).sizes == 0
     return keeps_all
 
 
 def _in_table_order(values: Array, places: Indices) -> Array:
-    """Return a value for each curve of a table, given those of its curves at all these places."""
+    """Return values in the order of a table's curves, where `values[i]` is for curve `places[i]`.
+
+    `places` must have every curve of the table once.
+    """
     ordered = np.empty_like(values)
     ordered[places] = values
     return ordered
 
 
-def _stacked(tables: Sequence[Table]) -> Table:
+def _stacked(tables: Sequence[_Table]) -> _Table:
+    """Return the rows of some tables, which have the same columns, one after another."""
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 
 
-def _rows_at(table: Table, rows: Indices) -> Table:
+def _reordered(tables: Sequence[_Table], rows_per_view: Array, order: Indices) -> _Table:
+    """Stack tables in which each view has a segment of rows, and put the views in an order."""
+    rows, _ = Segments.of_sizes(rows_per_view).take(order)
+    return _rows_at(_stacked(tables), rows)
+
+
+def _rows_at(table: _Table, rows: Indices) -> _Table:
     return {name: column[rows] for name, column in table.items()}
 
 
-def _deflated_table(table: Table) -> dict[str, object]:
-    return {name: _deflated(column) for name, column in table.items()}
-
-
-def _deflated(values: Array) -> dict[str, object]:
-    """Return numbers deflated: as the steps between them if they are whole, or else as they are."""
-    values = values.astype(float)
-    is_whole = bool(np.all((np.abs(values) < 2**30) & (values == np.rint(values))))
-    stored = np.diff(values, prepend=0).astype("<i4") if is_whole else values.astype("<f8")
-    # The numbers' first bytes, then their second ones and so on, compress far better than they do.
-    planes = stored.view(np.uint8).reshape(-1, stored.itemsize).T.tobytes()
-    # What repeats there is mostly runs of one byte, and those are the quickest to look for.
-    compressor = zlib.compressobj(strategy=zlib.Z_RLE)
-    deflated = compressor.compress(planes) + compressor.flush()
-    return {"is_whole": is_whole, "bytes": base64.b64encode(deflated).decode()}
+def _encoded(table: _Table) -> dict[str, object]:
+    return {name: encode_column(column) for name, column in table.items()}

@@ -1,8 +1,12 @@
-"""What the thresholds of the whole time flag in each period.
+"""What the thresholds of the whole time flag in each period, for a budget such as 500 a day.
 
-A period whose own curve is thinned also has *tallies*: its counts at some points of its member's
-overall curve, wherever they change. They cost far less than points.
+`points.py` calls this. A period whose own curve is thinned may lack the point at such a threshold.
+So some points of its member's overall curve are *tallied*, and the period gets a *tally*, which is
+its counts, at each tallied point where those counts change. A tally costs far less than a point.
+`members.py` defines members, and `drawn.py` depths.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,66 +15,112 @@ from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.render.report.drawn import DrawnCurves
 from streampr.render.report.thinning import FEWEST_POINTS, Thinning
 
+_COST_OF_FRACTIONS = 4
+"""A tally whose counts are fractions takes about four times the bytes of a whole one."""
 
-def tallied_points(
-    overall: Thinning, periods: Indices, negative_weights: Floats, most: int, most_tallies: int
+
+def choose_tallied_points(
+    overall: Thinning,
+    *,
+    period_counts: Indices,
+    negative_weights: Floats,
+    room: int,
+    most_tallies: int,
 ) -> Bools:
-    """Say which points of each overall curve there is room to count in each of its `periods`.
+    """Say which points of each overall curve there is room to count in each of its periods.
 
-    A curve that is given no periods gets no such points. Half of the room goes to the highest
-    scores, where most budgets end.
+    This starts with the points that the curve keeps anyway, and thins them until they are expected
+    to take few enough tallies. The highest scores, where most budgets end, are not thinned as long
+    as they take at most half of the tallies.
+
+    Args:
+        overall: The members' curves over the whole time.
+        period_counts: For each curve, how many periods need tallies. With 0, it gets no points.
+        negative_weights: For each curve, the weight of a typical row.
+        room: About how many points each curve may keep.
+        most_tallies: How many tallies the periods of each curve may take together.
     """
     curves = overall.curves
     sizes = curves.segments.sizes
-    cost_of_a_tally = np.where(curves.negatives % 1, 4, 1)  # Fractions take four times the bytes.
-
-    def costs(points: Indices) -> tuple[Floats, Segments]:
-        """Return the tallies that each point is expected to take, with those above it."""
-        segments = curves.segments.kept(points)
-        flagged = curves.flagged[points]
-        firsts = segments.starts[segments.sizes > 0]
-        mass = np.diff(flagged, prepend=0)
-        mass[firsts] = flagged[firsts]
-        rows = mass / segments.repeat(negative_weights)
-        count = segments.repeat(periods)
-        periods_with_rows = -np.expm1(-rows / count) * count
-        return segments.prefix_sums(periods_with_rows * segments.repeat(cost_of_a_tally)), segments
-
-    is_tallied = overall.kept(most) & np.repeat(periods > 0, sizes)
+    is_tallied = overall.choose_points(room) & np.repeat(period_counts > 0, sizes)
     points = np.flatnonzero(is_tallied)
-    cost, segments = costs(points)
-    top = points[cost <= most_tallies / 2]
-    while most > FEWEST_POINTS and (is_over := segments.max(cost) > most_tallies).any():
-        most = most * 2 // 3
-        np.copyto(is_tallied, overall.kept(most), where=np.repeat(is_over, sizes))
-        is_tallied[top] = True
-        cost, segments = costs(np.flatnonzero(is_tallied))
+    costs = _running_costs(curves, points, period_counts, negative_weights)
+    top_points = points[costs <= most_tallies / 2]
+
+    while room > FEWEST_POINTS:
+        total_costs = curves.segments.kept(points).max(costs)
+        is_over = total_costs > most_tallies
+        if not is_over.any():
+            break
+        room = room * 2 // 3  # Smaller steps would fill the room better, and take more rounds.
+        np.copyto(is_tallied, overall.choose_points(room), where=np.repeat(is_over, sizes))
+        is_tallied[top_points] = True
+        points = np.flatnonzero(is_tallied)
+        costs = _running_costs(curves, points, period_counts, negative_weights)
     return is_tallied
 
 
-def tallies_of(
-    periods: DrawnCurves, members: Indices, depths: Floats, segments: Segments
-) -> tuple[Indices, Indices]:
-    """Return the periods' points that are tallies, and the tallied point that each is counted at.
+def _running_costs(
+    curves: DrawnCurves, points: Indices, period_counts: Indices, negative_weights: Floats
+) -> Floats:
+    """Return the tallies that each of some points is expected to take, with the points above it.
 
-    `members` has the overall curve that each period belongs to. Each of those curves has a segment
-    of the `depths` of its tallied points.
+    A point takes a tally in each period that has a row between it and the point before. If n such
+    rows fall at random into k periods, about k (1 - exp(-n / k)) periods get a row (Poisson).
+    """
+    segments = curves.segments.kept(points)
+    flagged = curves.flagged[points]
+    first_points = segments.starts[segments.sizes > 0]
+    new_mass = np.diff(flagged, prepend=0)
+    new_mass[first_points] = flagged[first_points]
+    new_rows = new_mass / segments.repeat(negative_weights)
+
+    periods = segments.repeat(period_counts)
+    periods_with_rows = -np.expm1(-new_rows / periods) * periods
+    has_fractions = curves.negatives % 1 != 0
+    cost_of_a_tally = np.where(has_fractions, _COST_OF_FRACTIONS, 1)
+    return segments.prefix_sums(periods_with_rows * segments.repeat(cost_of_a_tally))
+
+
+class Tallies(NamedTuple):
+    """The tallies of some periods, one period after another."""
+
+    period_points: Indices
+    """The point, among all points of the periods' curves, that has each tally's counts."""
+    counted_at: Indices
+    """The place of each tally's threshold among all the tallied points."""
+
+
+def find_tallies(
+    periods: DrawnCurves,
+    *,
+    member_of_period: Indices,
+    tallied_depths: Floats,
+    tallied_segments: Segments,
+) -> Tallies:
+    """Return each period's tallies: the tallied points at which its counts change.
+
+    `member_of_period` has the overall curve that each period belongs to. Each overall curve has a
+    segment of `tallied_depths`, which are the depths of its tallied points.
     """
     # A period's point is first flagged by the first tallied point of its member that is as deep.
-    distinct = np.unique(depths)
-    first_to_flag = distinct.searchsorted(periods.depths)
-    if len(segments) > 1:
-        # Each member's ranks among the distinct depths are moved to a range of their own.
-        stride = len(distinct) + 1
-        ranks = segments.owners * stride + distinct.searchsorted(depths)
-        first_to_flag = ranks.searchsorted(
-            periods.segments.repeat(members * stride) + first_to_flag
-        )
+    distinct_depths = np.unique(tallied_depths)
+    first_to_flag = distinct_depths.searchsorted(periods.depths)
+    if len(tallied_segments) > 1:
+        # So far these are ranks among the depths of all members. Each member's ranks are moved to a
+        # range of their own, so that one search finds every point within its own member.
+        stride = len(distinct_depths) + 1
+        ranks = distinct_depths.searchsorted(tallied_depths)
+        moved_ranks = tallied_segments.owners * stride + ranks
+        moved_targets = periods.segments.repeat(member_of_period * stride) + first_to_flag
+        first_to_flag = moved_ranks.searchsorted(moved_targets)
 
     # Of a period's points that the same point flags first, the deepest has the counts there.
     is_deepest = np.ones(len(first_to_flag), bool)
     is_deepest[:-1] = first_to_flag[:-1] != first_to_flag[1:]
-    is_deepest[periods.segments.ends[periods.segments.sizes > 0] - 1] = True
-    is_flagged = first_to_flag < periods.segments.repeat(segments.ends[members])
+    last_points = periods.segments.ends[periods.segments.sizes > 0] - 1
+    is_deepest[last_points] = True
+    # A point that is deeper than all its member's tallied points is flagged by none.
+    is_flagged = first_to_flag < periods.segments.repeat(tallied_segments.ends[member_of_period])
     points = np.flatnonzero(is_deepest & is_flagged)
-    return points, first_to_flag[points]
+    return Tallies(period_points=points, counted_at=first_to_flag[points])
