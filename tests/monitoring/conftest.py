@@ -30,7 +30,7 @@ class Running:
         families = text_string_to_metric_families(self.metrics())
         return next(s.value for family in families for s in family.samples if s.name == name)
 
-    def reach(self, name, value):
+    def wait_for_value(self, name, value):
         self.wait_for(lambda: self.value(name) == value)
 
     @staticmethod

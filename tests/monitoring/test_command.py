@@ -80,11 +80,11 @@ def test_python_does_what_the_flags_do(cli):
     append(lines(events[700:]))
     with pytest.raises(InputError, match="new Monitor"):
         run_monitor(used, "events.jsonl", **options)
-    found = run_monitor(new(), Path("events.jsonl"), **options).to_dict()
-    assert recent_counts(found["recent"]) == ByHand(events).recent()
+    report = run_monitor(new(), Path("events.jsonl"), **options).to_dict()
+    assert recent_counts(report["recent"]) == ByHand(events).recent()
     assert ["line 701" in str(error) for error in errors] == [True]
     flags = "--by model --pos-label 1 --resolution 64 --max-drop 0.5 --baseline healthy --json"
-    assert found == cli("monitor", "events.jsonl", *FLAGS, *flags.split()).json
+    assert report == cli("monitor", "events.jsonl", *FLAGS, *flags.split()).json
 
 
 def test_a_followed_file_is_read_until_the_caller_says_so(folder):
@@ -153,9 +153,9 @@ def test_events_as_people_write_them(cli, folder):
 def test_a_slow_stream_is_answered_at_once_and_moves_on_when_it_stops(start):
     running = start("--window", "2s", "--step", "1s", "--maturity", "1s")
     running.send('{"id": 1, "score": 0.5, "label": 1}\n{"id": 2, ')
-    running.reach("streampr_lines_total", 1)
+    running.wait_for_value("streampr_lines_total", 1)
     running.wait_for(lambda: running.value("streampr_event_time_seconds") > time.time() - 0.5)
-    running.reach("streampr_recent_predictions", 0)
+    running.wait_for_value("streampr_recent_predictions", 0)
     status, result, err = stop(running, signal.SIGINT)
     assert (status, result["waiting"], result["bad_lines"]) == (130, 0, 0)
     assert "their time is their arrival's" in err
@@ -164,7 +164,7 @@ def test_a_slow_stream_is_answered_at_once_and_moves_on_when_it_stops(start):
 def test_labels_without_times_do_not_hold_the_clock_back(start):
     running = start("--window", "1s", "--step", "1s")
     running.send(predictions(0, 1))
-    running.reach("streampr_waiting_rows", 1)
+    running.wait_for_value("streampr_waiting_rows", 1)
 
     def emptied():
         running.send('{"id": 0, "label": 1}\n')
@@ -190,7 +190,7 @@ def test_kills_lose_no_event_and_count_none_twice(start, cli):
         running.process.kill()
         running.process.wait()
     running = start(*FOLLOW, "--maturity", "2h")
-    running.reach("streampr_lines_total", len(events))
+    running.wait_for_value("streampr_lines_total", len(events))
     whole = cli("monitor", "events.jsonl", "--thresholds", "0.5", "--maturity", "2h", "--json").json
     assert stop(running) == (0, whole, "")
     assert whole["settled"]["rows"] > 100
@@ -212,14 +212,14 @@ def copied_and_truncated():
 def test_a_rotation_loses_nothing(start, rotate, stopped):
     append(predictions(0, 50))
     running = start(*FOLLOW)
-    running.reach("streampr_waiting_rows", 50)
+    running.wait_for_value("streampr_waiting_rows", 50)
     stop(running) if stopped else running.process.send_signal(signal.SIGSTOP)
     append(predictions(50, 60))
     rotate()
     append(predictions(60, 200))
     running = start(*FOLLOW) if stopped else running
     running.process.send_signal(signal.SIGCONT)
-    running.reach("streampr_waiting_rows", 200)
+    running.wait_for_value("streampr_waiting_rows", 200)
     assert stop(running)[1]["lines"] == 200
 
 
@@ -235,7 +235,7 @@ def test_a_rotation_loses_nothing(start, rotate, stopped):
 def test_two_rotations_lose_nothing(start, names, stopped):
     append(predictions(0, 50))
     running = start(*FOLLOW)
-    running.reach("streampr_waiting_rows", 50)
+    running.wait_for_value("streampr_waiting_rows", 50)
     stop(running) if stopped else running.process.send_signal(signal.SIGSTOP)
     for at, name in zip((50, 100), names, strict=True):
         append(predictions(at, at + 50))
@@ -247,18 +247,18 @@ def test_two_rotations_lose_nothing(start, names, stopped):
     append(predictions(150, 200))
     running = start(*FOLLOW) if stopped else running
     running.process.send_signal(signal.SIGCONT)
-    running.reach("streampr_waiting_rows", 200)
+    running.wait_for_value("streampr_waiting_rows", 200)
     assert stop(running)[1]["lines"] == 200
 
 
 def test_a_feed_that_stalls_comes_back_whole(start):
     running = start("--window", "0.2s", "--step", "0.1s", "--maturity", "0.3s")
     running.send(predictions(0, 5))
-    running.reach("streampr_waiting_rows", 5)
-    running.reach("streampr_recent_predictions", 0)
+    running.wait_for_value("streampr_waiting_rows", 5)
+    running.wait_for_value("streampr_recent_predictions", 0)
     time.sleep(1)
     running.send(predictions(5, 10))
-    running.reach("streampr_lines_total", 10)
+    running.wait_for_value("streampr_lines_total", 10)
     result = stop(running)[1]
     assert (result["waiting"], result["dropped"]["late"]) == (10, 0)
 
@@ -323,7 +323,9 @@ def test_what_looks_like_a_mistake_is_warned_of(cli):
 def test_two_monitors_share_neither_a_state_nor_a_port(start, cli):
     append("")
     running = start(*FOLLOW)
-    assert cli("monitor", *FOLLOW) == (2, "", "Error: state is in use by another monitor.\n")
+    cause = "Error: state is in use by another monitor."
+    remedy = "Stop that monitor, or choose another --state."
+    assert cli("monitor", *FOLLOW) == (2, "", f"{cause}\n{remedy}\n")
     assert "Cannot listen" in cli("monitor", "events.jsonl", "--listen", running.address).err
 
 

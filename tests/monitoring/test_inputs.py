@@ -17,14 +17,14 @@ from tests.monitoring.test_command import FLAGS, FOLLOW, append, lines, predicti
 def test_a_file_that_is_still_being_packed_is_left_alone(start):
     append(predictions(0, 50))
     running = start(*FOLLOW)
-    running.reach("streampr_waiting_rows", 50)
+    running.wait_for_value("streampr_waiting_rows", 50)
     plain = Path("events.jsonl").rename("events.jsonl.1")
     os.utime(plain, (1e9, 1e9))
     packed = gzip.compress(plain.read_bytes())
     for at, size in ((50, 100), (60, len(packed))):
         Path("events.jsonl.1.gz").write_bytes(packed[:size])
         append(predictions(at, at + 10))
-        running.reach("streampr_waiting_rows", at + 10)
+        running.wait_for_value("streampr_waiting_rows", at + 10)
     assert stop(running)[1]["lines"] == 70
 
 
@@ -50,18 +50,20 @@ def spooled(events, count=3):
 
 @pytest.mark.parametrize("block", [700, 1 << 21])
 def test_backlogs_are_merged_by_time_however_often_the_monitor_restarts(folder, monkeypatch, block):
-    monkeypatch.setattr(rotation, "BLOCK", block)
+    monkeypatch.setattr(rotation, "CHUNK_BYTES", block)
     expected = ByHand(events := spooled(stream(1000)))
     append("bad\n", "spool/1.jsonl")
     for _ in range(50):
         reads = iter([False] * 20 + [True])
         monitor = Monitor(**SETTINGS)
-        found = run_monitor(monitor, "spool/*.jsonl", state="state", until=reads.__next__).to_dict()
-        if found["lines"] > len(events):
+        report = run_monitor(
+            monitor, "spool/*.jsonl", state="state", until=reads.__next__
+        ).to_dict()
+        if report["lines"] > len(events):
             break
-    assert (found["lines"], found["bad_lines"]) == (len(events) + 1, 1)
-    assert recent_counts(found["recent"]) == expected.recent()
-    assert {reason: n for reason, n in found["dropped"].items() if n} == expected.dropped
+    assert (report["lines"], report["bad_lines"]) == (len(events) + 1, 1)
+    assert recent_counts(report["recent"]) == expected.recent()
+    assert {reason: n for reason, n in report["dropped"].items() if n} == expected.dropped
 
 
 def test_a_wrong_time_holds_back_no_input(cli):
@@ -73,8 +75,8 @@ def test_a_wrong_time_holds_back_no_input(cli):
 
 
 def test_a_silent_input_stalls_no_other_and_new_files_are_picked_up(folder, monkeypatch):
-    monkeypatch.setattr(inputs, "_PATIENCE", 0.3)
-    monkeypatch.setattr(inputs, "_LOOK_EVERY", 0.0)
+    monkeypatch.setattr(inputs, "_PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(inputs, "_LOOK_EVERY_SECONDS", 0.0)
     append("", "a.jsonl")
     append(predictions(0, 5), "b.jsonl")
     monitor, deadline = Monitor(), time.monotonic() + 30

@@ -156,7 +156,7 @@ def test_the_page_says_which_input_is_missing_or_silent(start):
 def test_the_page_reloads_itself_and_keeps_the_readers_threshold(start, browser):
     running = start(*FLAGS)
     running.send(lines(events := stream(1000)))
-    running.reach("streampr_lines_total", len(events))
+    running.wait_for_value("streampr_lines_total", len(events))
 
     def sooner(route):
         body = running.get(running.address).replace('content="60"', 'content="2"')

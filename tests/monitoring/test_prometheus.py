@@ -94,7 +94,8 @@ def test_each_panel_is_described_and_its_legends_tell_jobs_and_groups_apart():
 def test_each_query_of_the_dashboard_finds_series(start, folder):
     dashboard = json.loads(RULES.with_name("grafana.json").read_text())
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
-    variables = [own["query"] for own in dashboard["templating"]["list"] if own["type"] == "query"]
+    templates = dashboard["templating"]["list"]
+    variables = [template["query"] for template in templates if template["type"] == "query"]
     for metric, label in (re.findall(r"\w+", text)[1:] for text in variables):
         queries.append(f'{metric}{{{label}!=""}}')
     running = start(*FLAGS[4:], "--by", "model", "--min-ap", "0.1")
@@ -105,4 +106,5 @@ def test_each_query_of_the_dashboard_finds_series(start, folder):
             assert query(re.sub(r"\$(job|group)", ".*", text).replace("$__rate_interval", "1m")), (
                 text
             )
-        assert [own["group"] for own in query('streampr_recent_pending{model="v1"}')] == ["v1"]
+        series = query('streampr_recent_pending{model="v1"}')
+        assert [labels["group"] for labels in series] == ["v1"]

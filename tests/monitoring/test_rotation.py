@@ -27,8 +27,8 @@ pytestmark = pytest.mark.usefixtures("folder", "impatient")
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(rotation, "_GRACE", 0.0)
-    for name in ("_LOOK_EVERY", "_PATIENCE", "WAIT"):
+    monkeypatch.setattr(rotation, "_QUIET_SECONDS", 0.0)
+    for name in ("_LOOK_EVERY_SECONDS", "_PATIENCE_SECONDS", "WAIT_SECONDS"):
         monkeypatch.setattr(inputs, name, 0.0)
 
 

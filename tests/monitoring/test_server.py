@@ -14,7 +14,7 @@ from sklearn.metrics import average_precision_score
 
 from streampr import Monitor
 from streampr.monitoring import views
-from streampr.monitoring.daemon.latest import Latest
+from streampr.monitoring.daemon.latest import LatestValue
 from streampr.prometheus import MonitorCollector
 from tests.monitoring.by_hand import ByHand
 from tests.monitoring.test_command import FLAGS, append, lines, stream
@@ -27,7 +27,7 @@ def test_the_page_has_the_curve_the_trend_the_groups_and_the_alarms(start):
     running = start(*FLAGS, "--by", "model", "--min-recall", "0.99")
     assert "none until rows mature" in running.get(running.address)
     running.send(lines(events))
-    running.reach("streampr_lines_total", len(events))
+    running.wait_for_value("streampr_lines_total", len(events))
     page = running.get(running.address)
     for group in (None, "<v1>"):
         assert f"{average_precision_score(*ByHand(events).settled(group)):.4f}" in page
@@ -42,19 +42,19 @@ def test_the_page_has_the_curve_the_trend_the_groups_and_the_alarms(start):
 def test_a_browser_draws_every_chart_of_the_page(start, browser):
     running, errors = start(*FLAGS, "--by", "model"), []
     running.send(lines(events := stream(1000)))
-    running.reach("streampr_lines_total", len(events))
+    running.wait_for_value("streampr_lines_total", len(events))
     with browser.new_page(offline=True) as page:
         page.on("pageerror", lambda error: errors.append(error))
         page.set_content(running.get(running.address))
         page.wait_for_selector("main[aria-busy=false]")
-        drawn = [page.locator(f"{own} svg").count() > 0 for own in ("#curve", ".chart")]
+        drawn = [page.locator(f"{chart} svg").count() > 0 for chart in ("#curve", ".chart")]
     assert (drawn, errors) == ([True, True], [])
 
 
 def test_each_field_has_a_label_of_its_own(start):
     running = start("--by", "model.version,source")
     running.send(lines([{"id": 1, "score": 0.5, "model.version": "a,b", "source": "web"}]))
-    running.reach("streampr_lines_total", 1)
+    running.wait_for_value("streampr_lines_total", 1)
     families = text_string_to_metric_families(running.metrics())
     [family] = [family for family in families if family.name == "streampr_recent_predictions"]
     assert [sample.labels for sample in family.samples] == [
@@ -98,7 +98,7 @@ def test_a_scrape_has_the_counts_of_its_own_moment_however_slow_it_is(monkeypatc
 
 def test_with_a_patience_a_slow_answer_is_not_waited_for():
     values, gate = iter(range(9)), threading.Semaphore(1)
-    latest = Latest(lambda: gate.acquire(timeout=30) and next(values), patience=0.01)
+    latest = LatestValue(lambda: gate.acquire(timeout=30) and next(values), patience=0.01)
     assert [latest.get(), latest.get(), latest.get()] == [0, 0, 0]
     gate.release(9)
     while not (value := latest.get()):

@@ -1,9 +1,14 @@
-"""A `Monitor`'s figures as Prometheus metrics. docs/monitor-rules.md lists them."""
+"""A `Monitor`'s figures as Prometheus metrics. docs/monitor-rules.md lists them.
+
+`streampr.prometheus` exports the collector, and `server.py` serves it. A monitor has three *views*
+of each group: its settled rows, its recent rows, and estimates. A figure of a view becomes a gauge
+such as `streampr_recent_pending`, with a sample for each group. Here a *label* is Prometheus's: a
+name and a value that tell a metric's samples apart.
+"""
 
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, product, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -18,20 +23,20 @@ except ModuleNotFoundError as error:
 from streampr.curves.intervals import z_score
 from streampr.inputs.errors import printable
 from streampr.monitoring.alarms import LABELS_SLOW, LABELS_STOPPED
-from streampr.monitoring.daemon.latest import Latest
+from streampr.monitoring.daemon.latest import LatestValue
 from streampr.monitoring.events import name_parts
 from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.recent import Recent
 from streampr.monitoring.snapshot import Snapshot
 from streampr.stats.estimates import Estimate
 
-_VIEWS = {
+_VIEW_HELP = {
     "settled": "In the window that ended one maturity ago",
     "recent": "In the window that ends now",
     "estimated": "An estimate for the window that ends now",
 }
-# A key of a view, or of one of its points. A pair of values is two metrics, _low and _high.
-_OF_VIEWS = {
+"""How the help text of each view's gauges begins."""
+_FIGURE_HELP = {
     "rows": "rows",
     "positives": "positive rows",
     "average_precision": "average precision",
@@ -42,7 +47,8 @@ _OF_VIEWS = {
     "pending": "predictions whose label is still to come",
     "coverage": "the share of predictions that have a label",
 }
-_OF_POINTS = {
+"""The figures of a whole view that are exported, if the view has them, and their help texts."""
+_POINT_FIGURE_HELP = {
     "tp": "true positives",
     "fp": "false positives",
     "fn": "false negatives",
@@ -56,21 +62,49 @@ _OF_POINTS = {
     "flag_rate": "the share of predictions that are flagged",
     "precision_upper_limit": "the upper confidence limit of precision, at its best",
 }
-_LEFT_OUT = {"estimated": {"positives", "tp", "fp", "fn", "tn"}}
-_LINES = {"lines": "Lines read.", "bad_lines": "Lines left out."}
-_TAKEN = frozenset(["group", "threshold", "source", "signal", "job", "instance", "le", "quantile"])
-_OF_LABELS = LABELS_STOPPED, LABELS_SLOW
-"""The signals that need no limit."""
-_Labels = dict[str, str]
+"""The same for the figures at a threshold."""
+_POINT_GAUGE_NAMES = {"pending": "flagged_pending"}
+"""Other names for the figures at a threshold whose own name a figure of the whole view has."""
+_NOT_EXPORTED = {"estimated": {"positives", "tp", "fp", "fn", "tn"}}
+"""The figures that a view has, but that get no gauge."""
+_LINE_COUNT_HELP = {"lines": "Lines read.", "bad_lines": "Lines left out."}
+_RESERVED_LABELS = frozenset(
+    ["group", "threshold", "source", "signal", "job", "instance", "le", "quantile"]
+)
+"""The first four are these metrics' own labels, and the others mean something to Prometheus."""
+_SIGNALS_WITHOUT_LIMIT = LABELS_STOPPED, LABELS_SLOW
+"""The alarms that are always watched, and only for all rows together."""
+_ALL_ROWS = ""
+"""The name of the group that stands for all rows."""
+
+_SampleLabels = dict[str, str]
+_LabelsByGroup = dict[str, _SampleLabels]
+_GaugeSample = tuple[_SampleLabels, object]
+"""Labels and a value, which is a number, a bool, or the two ends of an interval."""
+
+
+class _LabelledFigures(NamedTuple):
+    """The figures of a view, or of one of its points, by their names."""
+
+    labels: _SampleLabels
+    figures: Mapping[str, object]
 
 
 class _GroupView(NamedTuple):
     """One view of one group, such as its recent rows."""
 
-    labels: _Labels
+    labels: _SampleLabels
     figures: Mapping[str, object]
     points: Sequence[Mapping[str, object]]
     """The figures at each live threshold."""
+
+
+class _AlarmKey(NamedTuple):
+    """What tells one alarm from another."""
+
+    group: str
+    signal: str
+    threshold: float | None
 
 
 class MonitorCollector(Collector):
@@ -98,136 +132,183 @@ class MonitorCollector(Collector):
         confidence: float = 0.95,
         patience: float | None = None,
     ) -> None:
-        z_score(confidence)
+        z_score(confidence)  # A bad level is refused now, and not at the first scrape.
         self._monitor = monitor
         self._namespace = namespace
         self._confidence = confidence
-        self._latest = Latest(lambda: list(self._read()), patience)
+        self._metrics = LatestValue(lambda: list(self._read_metrics()), patience)
 
     def collect(self) -> Iterator[Metric]:
-        return iter(self._latest.get())
+        """Return the metrics for one scrape. Prometheus's client calls this."""
+        return iter(self._metrics.get())
 
-    def _read(self) -> Iterator[Metric]:
-        began = time.time()
-        snapshot, prefix = self._monitor.snapshot(confidence=self._confidence), self._namespace
-        for key, count in snapshot.lines.items():
-            yield CounterMetricFamily(f"{prefix}_{key}", _LINES[key], count)
-        yield GaugeMetricFamily(f"{prefix}_read_time_seconds", "When these were read.", began)
-        yield GaugeMetricFamily(
-            f"{prefix}_event_time_seconds", "The time that the stream has reached.", snapshot.now
-        )
-        yield GaugeMetricFamily(
-            f"{prefix}_waiting_rows", "Ids in the join table.", snapshot.waiting
-        )
-        dropped = CounterMetricFamily(f"{prefix}_dropped", "Rows left out.", labels=["reason"])
-        for reason, count in snapshot.dropped.items():
-            dropped.add_metric([reason], count)
-        yield dropped
+    def _read_metrics(self) -> Iterator[Metric]:
+        read_at = time.time()
+        snapshot = self._monitor.snapshot(confidence=self._confidence)
+        namespace = self._namespace
+        yield from _stream_metrics(namespace, snapshot, read_at)
 
-        groups = {name: _labels(name, snapshot.by) for name in snapshot.views}
-        yield from _settled(prefix, snapshot, groups)
-        yield from _recent(prefix, snapshot, groups)
-        yield from _estimated(prefix, snapshot, groups)
-        yield from _alarms(prefix, snapshot, groups)
+        groups = {name: _group_labels(name, snapshot.by) for name in snapshot.views}
+        yield from _view_gauges(namespace, "settled", _settled_views(snapshot, groups))
+        yield from _view_gauges(namespace, "recent", _recent_views(snapshot, groups))
+        yield from _agreement_gauge(namespace, snapshot, groups)
+        yield from _view_gauges(namespace, "estimated", _estimated_views(snapshot, groups))
+        yield from _alarm_gauges(namespace, snapshot, groups)
 
 
-def _labels(group: str, fields: list[str]) -> _Labels:
-    """Return the labels of a group: its name, and its value in each field.
+def _stream_metrics(namespace: str, snapshot: Snapshot, read_at: float) -> Iterator[Metric]:
+    """Yield the metrics that belong to no group."""
+    for name, count in snapshot.lines.items():
+        yield CounterMetricFamily(f"{namespace}_{name}", _LINE_COUNT_HELP[name], count)
+    yield GaugeMetricFamily(f"{namespace}_read_time_seconds", "When these were read.", read_at)
+    yield GaugeMetricFamily(
+        f"{namespace}_event_time_seconds", "The time that the stream has reached.", snapshot.now
+    )
+    yield GaugeMetricFamily(f"{namespace}_waiting_rows", "Ids in the join table.", snapshot.waiting)
+    dropped = CounterMetricFamily(f"{namespace}_dropped", "Rows left out.", labels=["reason"])
+    for reason, count in snapshot.dropped.items():
+        dropped.add_metric([reason], count)
+    yield dropped
 
-    >>> _labels("v2,DE", ["model.version", "source"])
+
+def _group_labels(group: str, fields: list[str]) -> _SampleLabels:
+    """Return the labels of a group: its name, and its value in each of the fields to group by.
+
+    >>> _group_labels("v2,DE", ["model.version", "source"])
     {'group': 'v2,DE', 'model_version': 'v2', 'by_source': 'DE'}
     """
-    labels, values = {"group": _label(group)}, name_parts(group) if fields[1:] else [group]
-    for field, value in zip(fields, chain(values, repeat("")), strict=False):
+    labels = {"group": _escaped(group)}
+    values = name_parts(group) if len(fields) > 1 else [group]
+    for position, field in enumerate(fields):
         name = re.sub(r"\W+", "_", field, flags=re.ASCII).strip("_")
-        while name in _TAKEN or name in labels or not name[:1].isalpha():
+        while name in _RESERVED_LABELS or name in labels or not name[:1].isalpha():
             name = f"by_{name}"
-        labels[name] = _label(value)
+        # The name of all rows has one empty part, however many fields there are.
+        labels[name] = _escaped(values[position]) if position < len(values) else ""
     return labels
 
 
-def _settled(prefix: str, snapshot: Snapshot, groups: dict[str, _Labels]) -> Iterator[Metric]:
-    views = [
-        _GroupView(labels, *snapshot._settled_figures(name)) for name, labels in groups.items()
-    ]
-    return _figures(prefix, "settled", views)
+def _escaped(value: str) -> str:
+    """Return a label's value as text that is safe to encode and to show.
+
+    Backslashes are doubled first, so that different values stay different.
+    """
+    return printable(value.replace("\\", "\\\\"))
 
 
-def _recent(prefix: str, snapshot: Snapshot, groups: dict[str, _Labels]) -> Iterator[Metric]:
-    views = [_view_of(snapshot.views[name].recent, labels) for name, labels in groups.items()]
-    return _figures(prefix, "recent", views)
-
-
-def _estimated(prefix: str, snapshot: Snapshot, groups: dict[str, _Labels]) -> Iterator[Metric]:
-    verdicts = []
+def _settled_views(snapshot: Snapshot, groups: _LabelsByGroup) -> list[_GroupView]:
     views = []
-    for name, labels in groups.items():
-        estimated = snapshot.views[name].estimated
-        if estimated.agree is not None:
-            verdicts.append((labels, estimated.agree))
+    for group, labels in groups.items():
+        figures, points = snapshot._settled_figures(group)
+        views.append(_GroupView(labels=labels, figures=figures, points=points))
+    return views
+
+
+def _recent_views(snapshot: Snapshot, groups: _LabelsByGroup) -> list[_GroupView]:
+    return [_view_of(snapshot.views[group].recent, labels) for group, labels in groups.items()]
+
+
+def _estimated_views(snapshot: Snapshot, groups: _LabelsByGroup) -> list[_GroupView]:
+    """Return up to two views for each group, which the label `source` tells apart."""
+    views = []
+    for group, labels in groups.items():
+        estimated = snapshot.views[group].estimated
         sources = {"scores": estimated.from_scores, "early_labels": estimated.from_early_labels}
         for source, estimate in sources.items():
             if estimate is not None:
                 views.append(_view_of(estimate, labels | {"source": source}))
-    yield from _gauges(f"{prefix}_estimated_agree", "1 if the two estimates agree.", verdicts)
-    yield from _figures(prefix, "estimated", views)
+    return views
 
 
-def _view_of(figures: Recent | Estimate, labels: _Labels) -> _GroupView:
-    return _GroupView(labels, vars(figures), [vars(point) for point in figures.points])
+def _view_of(figures: Recent | Estimate, labels: _SampleLabels) -> _GroupView:
+    points = [vars(point) for point in figures.points]
+    return _GroupView(labels=labels, figures=vars(figures), points=points)
 
 
-def _figures(prefix: str, kind: str, views: list[_GroupView]) -> Iterator[Metric]:
-    """Yield a gauge for each figure that this kind of view has, with a sample for each group."""
-    curves = [(view.labels, view.figures) for view in views]
-    points = [
-        (view.labels | {"threshold": repr(point["threshold"])}, point)
-        for view in views
-        for point in view.points
-    ]
-    for texts, parts, where in ((_OF_VIEWS, curves, ""), (_OF_POINTS, points, ", at a threshold")):
-        for key, text in texts.items():
-            if key in _LEFT_OUT.get(kind, ()):
-                continue
-            name = "flagged_pending" if where and key == "pending" else key
-            samples = [(labels, figures[key]) for labels, figures in parts if key in figures]
-            yield from _gauges(
-                f"{prefix}_{kind}_{name}", f"{_VIEWS[kind]}{where}: {text}.", samples
-            )
+def _view_gauges(namespace: str, view_name: str, views: list[_GroupView]) -> Iterator[Metric]:
+    """Yield the gauges of one view: first its overall figures, and then those at thresholds."""
+    prefix = f"{namespace}_{view_name}"
+    view_help = _VIEW_HELP[view_name]
+    not_exported = _NOT_EXPORTED.get(view_name, set())
+
+    overall = [_LabelledFigures(view.labels, view.figures) for view in views]
+    for figure, figure_help in _FIGURE_HELP.items():
+        if figure not in not_exported:
+            help_text = f"{view_help}: {figure_help}."
+            yield from _gauges(f"{prefix}_{figure}", help_text, _samples_of(figure, overall))
+
+    points = []
+    for view in views:
+        for point in view.points:
+            labels = view.labels | {"threshold": repr(point["threshold"])}
+            points.append(_LabelledFigures(labels, point))
+    for figure, figure_help in _POINT_FIGURE_HELP.items():
+        if figure not in not_exported:
+            name = _POINT_GAUGE_NAMES.get(figure, figure)
+            help_text = f"{view_help}, at a threshold: {figure_help}."
+            yield from _gauges(f"{prefix}_{name}", help_text, _samples_of(figure, points))
 
 
-def _alarms(prefix: str, snapshot: Snapshot, groups: dict[str, _Labels]) -> Iterator[Metric]:
-    since = {
-        (alarm.group or "", alarm.signal, alarm.threshold): alarm.since for alarm in snapshot.alarms
+def _samples_of(figure: str, sources: list[_LabelledFigures]) -> list[_GaugeSample]:
+    """Return a sample from each view or point that has the figure."""
+    return [(labels, figures[figure]) for labels, figures in sources if figure in figures]
+
+
+def _agreement_gauge(
+    namespace: str, snapshot: Snapshot, groups: _LabelsByGroup
+) -> Iterator[Metric]:
+    """Yield the gauge of whether each group's two estimates agree, if that is known for any."""
+    samples: list[_GaugeSample] = []
+    for group, labels in groups.items():
+        agree = snapshot.views[group].estimated.agree
+        if agree is not None:
+            samples.append((labels, agree))
+    yield from _gauges(f"{namespace}_estimated_agree", "1 if the two estimates agree.", samples)
+
+
+def _alarm_gauges(namespace: str, snapshot: Snapshot, groups: _LabelsByGroup) -> Iterator[Metric]:
+    """Yield whether each possible alarm is raised, and since when for those that are."""
+    raised_since = {
+        _AlarmKey(alarm.group or _ALL_ROWS, alarm.signal, alarm.threshold): alarm.since
+        for alarm in snapshot.alarms
     }
-    watched = [(group, *signal) for group, signal in product(groups, snapshot.watched)]
-    raised = []
-    starts = []
-    for key in [*watched, *(("", signal, None) for signal in _OF_LABELS)]:
-        group, signal, threshold = key
-        labels = groups[group] | {"signal": signal}
-        labels["threshold"] = "" if threshold is None else repr(threshold)
-        raised.append((labels, key in since))
-        if key in since:
-            starts.append((labels, since[key]))
-    yield from _gauges(f"{prefix}_alarm", "1 while an alarm is raised.", raised)
-    yield from _gauges(f"{prefix}_alarm_since_seconds", "When its cause began.", starts)
+    possible_alarms = [
+        _AlarmKey(group, signal, threshold)
+        for group in groups
+        for signal, threshold in snapshot.watched
+    ]
+    possible_alarms += [_AlarmKey(_ALL_ROWS, signal, None) for signal in _SIGNALS_WITHOUT_LIMIT]
+
+    is_raised: list[_GaugeSample] = []
+    since: list[_GaugeSample] = []
+    for alarm in possible_alarms:
+        threshold = "" if alarm.threshold is None else repr(alarm.threshold)
+        labels = groups[alarm.group] | {"signal": alarm.signal, "threshold": threshold}
+        is_raised.append((labels, alarm in raised_since))
+        if alarm in raised_since:
+            since.append((labels, raised_since[alarm]))
+    yield from _gauges(f"{namespace}_alarm", "1 while an alarm is raised.", is_raised)
+    yield from _gauges(f"{namespace}_alarm_since_seconds", "When its cause began.", since)
 
 
-def _label(name: str) -> str:
-    """Return text that is safe to encode and to show, and differs wherever the names do."""
-    return printable(name.replace("\\", "\\\\"))
+def _gauges(name: str, help_text: str, samples: Sequence[_GaugeSample]) -> Iterator[Metric]:
+    """Yield one gauge of numbers, or the gauges `_low` and `_high` of intervals, or else nothing.
 
-
-def _gauges(name: str, text: str, samples: Sequence[tuple[_Labels, object]]) -> Iterator[Metric]:
-    """Yield one gauge if the samples are numbers, and two if they are intervals."""
+    All samples must have the same names of labels, in the same order.
+    """
     if not samples:
         return
     label_sets = [labels for labels, _ in samples]
-    values = np.array([figure for _, figure in samples], np.float64)
-    columns = {"": values} if values.ndim == 1 else {"_low": values[:, 0], "_high": values[:, 1]}
-    for suffix, column in columns.items():
-        gauge = GaugeMetricFamily(name + suffix, text, labels=list(label_sets[0]))
+    label_names = list(label_sets[0])
+    # The axes are (sample,) for numbers, and (sample, end) for intervals.
+    values = np.array([value for _, value in samples], np.float64)
+    if values.ndim == 1:
+        column_by_name = {name: values}
+    else:
+        lows, highs = values.T
+        column_by_name = {f"{name}_low": lows, f"{name}_high": highs}
+    for gauge_name, column in column_by_name.items():
+        gauge = GaugeMetricFamily(gauge_name, help_text, labels=label_names)
         for labels, value in zip(label_sets, column.tolist(), strict=True):
             gauge.add_metric(list(labels.values()), value)
         yield gauge

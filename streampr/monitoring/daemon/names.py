@@ -1,4 +1,9 @@
-"""What the names of files say: which may be rotated copies of a log, and in which order."""
+"""What the names of files say: which may be rotated copies of a log, and in which order.
+
+A *log* is a path that a program writes events to, such as events.jsonl. Its *stem* is "events". A
+rotation leaves a *copy* whose name is the stem and an *ending*, such as ".jsonl.1" or
+"-20260101.jsonl". `listing.py` asks these questions, and nothing here opens a file.
+"""
 
 import re
 from collections import defaultdict
@@ -8,79 +13,110 @@ from typing import NamedTuple
 
 from streampr.monitoring.daemon.files import ListedFile
 
-Age = tuple[list[int], float, list[int]]
-
-_PACKED = re.compile(r"\.(gz|bz2|xz|zst)$")
-_DATE = re.compile(r"\d{4}-?\d\d-?\d\d")
-_NUMBER = r"[-._]\d[-\d_T]*"
-"""The count or the date that a rotation adds to a name."""
+_PACKED_SUFFIX = re.compile(r"\.(gz|bz2|xz|zst)$")
+_SEPARATOR = re.compile(r"[\W_]")
+"""Any character but a letter or a digit. A stem can end only before such a character."""
+_FULL_DATE = re.compile(r"\d{4}-?\d\d-?\d\d")
 _COUNT = r"[-._]\d+"
-_STAMP = r"[-._]\d{4}[-\d_T]{2,}"
-"""A date, which is at least a year with a month or a week."""
+"""The count that a rotation adds to a name, such as ".1"."""
+_DATE = r"[-._]\d{4}[-\d_T]{2,}"
+"""The date that a rotation adds to a name, which is at least a year with a month or a week."""
+_COUNT_OR_DATE = r"[-._]\d[-\d_T]*"
 
 
 class Relation(NamedTuple):
     """How a file is named after a log, as events.jsonl.1 is after events.jsonl."""
 
     log: str
-    suffix: str
-    """That of the log's own name, such as ".jsonl"."""
+    log_suffix: str
+    """The suffix of the log's own name, such as ".jsonl"."""
     ending: str
     """What follows the stem in the file's name, such as ".jsonl.1", less any ".gz"."""
     is_packed: bool
+    """Whether the file's name ends in ".gz" or the like."""
 
     @property
     def shape(self) -> str:
-        """What the copies of one log have in common, such as ".jsonl.#", or "-@.jsonl" if dated."""
-        return re.sub(r"\d+", "#", re.sub(r"\d{4,}", "@", self.ending))
+        """The ending without its numbers, which the copies of one log have in common.
+
+        Four or more digits become "@", and fewer become "#". So a dated copy, "-@.jsonl", differs
+        from the log of a numbered worker, "-#.jsonl".
+        """
+        without_dates = re.sub(r"\d{4,}", "@", self.ending)
+        return re.sub(r"\d+", "#", without_dates)
 
     @property
     def is_numbered(self) -> bool:
+        """Whether the ending has any digits."""
         return self.shape != self.ending
 
     @property
     def is_rotated(self) -> bool:
-        """Whether the name is a copy's. A plain events.1.jsonl may be another worker's log."""
-        suffix = re.escape(self.suffix)
-        forms = [suffix + _NUMBER, _STAMP + suffix]
+        """Whether the name alone shows a copy. A plain events.1.jsonl may be a worker's log."""
+        suffix = re.escape(self.log_suffix)
+        forms = [suffix + _COUNT_OR_DATE, _DATE + suffix]
         if self.is_packed:
             forms.append(_COUNT + suffix)
         return any(re.fullmatch(form, self.ending) for form in forms)
 
 
-class Homes:
-    """The paths at which logs are written. A log behind a symlink has the link and its target."""
+class LogPaths:
+    """The paths that logs are written at. A log behind a symlink has the link and its target."""
 
     def __init__(self) -> None:
-        self.logs: dict[Path, str] = {}
-        self._by_folder: dict[tuple[Path, str], list[Path]] = defaultdict(list)
-        self._by_stem: dict[str, dict[str, Path]] = defaultdict(dict)
+        self.log_by_path: dict[Path, str] = {}
+        self._paths_by_folder_and_stem: dict[tuple[Path, str], list[Path]] = defaultdict(list)
+        self._path_by_stem_and_log: dict[str, dict[str, Path]] = defaultdict(dict)
 
     def add(self, log: str, path: Path) -> None:
-        if path not in self.logs:
-            self.logs[path] = log
-            self._by_folder[path.parent, path.stem].append(path)
-            self._by_stem[path.stem][log] = path
+        """Note that a log is written at a path, unless the path belongs to a log already."""
+        if path not in self.log_by_path:
+            self.log_by_path[path] = log
+            self._paths_by_folder_and_stem[path.parent, path.stem].append(path)
+            self._path_by_stem_and_log[path.stem][log] = path
 
-    def relations(self, path: Path, *, anywhere: bool = False) -> Iterator[Relation]:
-        """Yield the logs with whose stem a file's name begins, the shortest stem first.
+    def relations(self, path: Path, *, in_any_folder: bool = False) -> Iterator[Relation]:
+        """Yield the logs whose stem begins the name at a path, the shortest stem first.
 
-        They lie in the file's folder or, with `anywhere`, are the only ones with their stem.
+        A log must lie in the same folder. With `in_any_folder` it may lie elsewhere, if no other
+        log has its stem.
         """
-        name = _PACKED.sub("", path.name)
-        for separator in re.finditer(r"[\W_]", name):
+        name = _PACKED_SUFFIX.sub("", path.name)
+        for separator in _SEPARATOR.finditer(name):
             stem = name[: separator.start()]
-            homes = self._by_folder.get((path.parent, stem), [])
-            if anywhere and not homes and len(self._by_stem.get(stem, {})) == 1:
-                homes = list(self._by_stem[stem].values())
-            for home in homes:
-                if home != path:
-                    ending = name.removeprefix(stem)
-                    yield Relation(self.logs[home], home.suffix, ending, name != path.name)
+            log_paths = self._paths_by_folder_and_stem.get((path.parent, stem), [])
+            if in_any_folder and not log_paths:
+                path_by_log = self._path_by_stem_and_log.get(stem, {})
+                if len(path_by_log) == 1:
+                    log_paths = list(path_by_log.values())
+            for log_path in log_paths:
+                if log_path != path:
+                    yield Relation(
+                        log=self.log_by_path[log_path],
+                        log_suffix=log_path.suffix,
+                        ending=name.removeprefix(stem),
+                        is_packed=name != path.name,
+                    )
 
 
-def age_order(file: ListedFile, ending: str) -> Age:
-    """Return what sorts copies, oldest first: a date in the ending, or the time, or a number."""
-    if date := _DATE.search(ending):
-        return [int(digits) for digits in re.findall(r"\d+", ending[date.start() :])], 0, []
-    return [], file.status.st_mtime, [-int(digits) for digits in re.findall(r"\d+", ending)]
+class CopyOrder(NamedTuple):
+    """A key that sorts the copies of a log, oldest first. The fields are compared in turn."""
+
+    date: list[int]
+    """The numbers in the ending from its date on. A copy without a date sorts before the others."""
+    modified: float
+    negated_counts: list[int]
+    """The numbers in an ending without a date. They are negated since .2 is older than .1."""
+
+
+def copy_order(file: ListedFile, ending: str) -> CopyOrder:
+    """Return the key that sorts a copy: by a date in its ending, or else by its time and count."""
+    date = _FULL_DATE.search(ending)
+    if date:
+        return CopyOrder(date=_numbers_in(ending[date.start() :]), modified=0, negated_counts=[])
+    negated_counts = [-count for count in _numbers_in(ending)]
+    return CopyOrder(date=[], modified=file.status.st_mtime, negated_counts=negated_counts)
+
+
+def _numbers_in(text: str) -> list[int]:
+    return [int(digits) for digits in re.findall(r"\d+", text)]

@@ -1,4 +1,8 @@
-"""What `run_monitor` reads, as a snapshot reports it."""
+"""A description of what `run_monitor` reads, for the monitor's page.
+
+`run_monitor` hands the monitor a new `Source` after each read, and a snapshot carries it to
+`render/`. It imports nothing else of this folder, so that a monitor does not load the readers.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +16,7 @@ class InputStatus(NamedTuple):
     name: str
     opened_at: float
     heard_at: float | None
-    """When it last brought a line, if it has brought any."""
+    """When the input last brought a line, or None if it has brought none."""
     has_ended: bool
 
 
