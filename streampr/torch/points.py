@@ -1,4 +1,8 @@
-"""The precision-recall curve and its best points, with torchmetrics' arguments and shapes."""
+"""The precision-recall curve and its best points, with torchmetrics' arguments and shapes.
+
+Each private base says which rates a metric has, and `pointwise.py` does the rest. The public
+classes join a base to a task of `bases.py`. Users' pickles name those classes in this module.
+"""
 
 import math
 from typing import Any
@@ -7,62 +11,86 @@ import numpy as np
 import torch  # noqa: F401  (The examples use it.)
 
 from streampr.curves.curve import Curve
-from streampr.inputs.arrays import Floats
 from streampr.inputs.numbers import as_number
 from streampr.torch.bases import (
     BinaryMetric,
-    ForTask,
     MulticlassMetric,
     MultilabelMetric,
     Task,
+    TaskClasses,
+    TaskDispatcher,
     Thresholds,
 )
 from streampr.torch.pointwise import (
-    BestPoint,
-    BinaryCurve,
-    MulticlassCurve,
-    PointArrays,
-    WholeCurve,
+    BestPointMetric,
+    BinaryCurveMetric,
+    CurveColumns,
+    CurveMetric,
+    MulticlassCurveMetric,
+    RatesToChooseBy,
     share,
+    sorted_together,
 )
 from streampr.torch.thresholds import ThresholdCounts
 
 
-class _PrecisionRecallCurve(WholeCurve):
-    def _columns(self, points: ThresholdCounts, curve: Curve) -> PointArrays:
-        thresholds, tp, fp = (column[::-1] for column in points)
+class _PrecisionRecallCurveBase(CurveMetric):
+    def _columns_of_points(self, points: ThresholdCounts, curve: Curve) -> CurveColumns:
+        """Return the points in reverse, and then the point (1, 0), which has no threshold."""
+        tp = points.tp[::-1]
+        fp = points.fp[::-1]
         # Without positives, torchmetrics has a recall of 1 in some metrics, and NaN in the others.
-        is_one = self._grid is None and not isinstance(self, MulticlassMetric)
-        recall = share(tp, curve.positives, 1.0 if is_one else math.nan)
-        return np.append(share(tp, tp + fp, math.nan), 1.0), np.append(recall, 0.0), thresholds
+        undefined_is_one = self._grid is None and not isinstance(self, MulticlassMetric)
+        recall = share(tp, curve.positives, undefined=1.0 if undefined_is_one else math.nan)
+        precision = share(tp, tp + fp, undefined=math.nan)
+        return CurveColumns(
+            first_rate=np.append(precision, 1.0),
+            second_rate=np.append(recall, 0.0),
+            thresholds=points.thresholds[::-1],
+        )
 
-    def _mean_curve(self, each: list[PointArrays], curves: list[Curve]) -> PointArrays:
-        levels, thresholds = (np.sort(np.concatenate([c[at] for c in each])) for at in (0, 2))
-        recalls, count = np.zeros(len(levels)), 0
-        for (precision, recall, _), curve in zip(each, curves, strict=True):
-            if curve.positives:
-                first = np.fmax.accumulate(np.nan_to_num(precision)).searchsorted(levels)
-                recalls, count = recalls + recall.take(first, mode="clip"), count + 1
-        return levels, share(recalls, count), thresholds
+    def _macro_curve(
+        self, columns_by_class: list[CurveColumns], curves: list[Curve]
+    ) -> CurveColumns:
+        """Return, at each precision of any class, the classes' mean of the best recall that has it.
+
+        As in torchmetrics, the thresholds are all classes' sorted apart, and match no points.
+        """
+        precisions = sorted_together([columns.first_rate for columns in columns_by_class])
+        thresholds = sorted_together([columns.thresholds for columns in columns_by_class])
+        recall_sum = np.zeros(len(precisions))
+        class_count = 0
+        for (precision, recall, _), curve in zip(columns_by_class, curves, strict=True):
+            if not curve.positives:
+                continue
+            # Recall falls along the points, so the first point to have a precision is the best.
+            highest_so_far = np.fmax.accumulate(np.nan_to_num(precision))
+            first_to_have = highest_so_far.searchsorted(precisions)
+            recall_sum += recall.take(first_to_have, mode="clip")  # A NaN is beyond the last point.
+            class_count += 1
+        mean_recall = share(recall_sum, class_count)
+        return CurveColumns(first_rate=precisions, second_rate=mean_recall, thresholds=thresholds)
 
 
-class _RecallAtFixedPrecision(BestPoint):
+class _RecallAtFixedPrecisionBase(BestPointMetric):
     min_precision: float
 
-    def _rates(self, points: ThresholdCounts, curve: Curve) -> tuple[Floats, Floats, float]:
-        _, tp, fp = points
-        return share(tp, curve.positives), share(tp, tp + fp), self.min_precision
+    def _rates_of_points(self, points: ThresholdCounts, curve: Curve) -> RatesToChooseBy:
+        recall = share(points.tp, curve.positives)
+        precision = share(points.tp, points.tp + points.fp)
+        return RatesToChooseBy(maximised=recall, constrained=precision, minimum=self.min_precision)
 
 
-class _PrecisionAtFixedRecall(BestPoint):
+class _PrecisionAtFixedRecallBase(BestPointMetric):
     min_recall: float
 
-    def _rates(self, points: ThresholdCounts, curve: Curve) -> tuple[Floats, Floats, float]:
-        _, tp, fp = points
-        return share(tp, tp + fp), share(tp, curve.positives), self.min_recall
+    def _rates_of_points(self, points: ThresholdCounts, curve: Curve) -> RatesToChooseBy:
+        recall = share(points.tp, curve.positives)
+        precision = share(points.tp, points.tp + points.fp)
+        return RatesToChooseBy(maximised=precision, constrained=recall, minimum=self.min_recall)
 
 
-class BinaryPrecisionRecallCurve(BinaryCurve, _PrecisionRecallCurve):
+class BinaryPrecisionRecallCurve(BinaryCurveMetric, _PrecisionRecallCurveBase):
     """Precision, recall and ascending thresholds. The first two end in the extra point (1, 0).
 
     Args:
@@ -77,7 +105,7 @@ class BinaryPrecisionRecallCurve(BinaryCurve, _PrecisionRecallCurve):
     """
 
 
-class MulticlassPrecisionRecallCurve(MulticlassCurve, _PrecisionRecallCurve):
+class MulticlassPrecisionRecallCurve(MulticlassCurveMetric, _PrecisionRecallCurveBase):
     """The curve of each class against the rest: in lists, or with `thresholds` in matrices.
 
     Args:
@@ -89,7 +117,7 @@ class MulticlassPrecisionRecallCurve(MulticlassCurve, _PrecisionRecallCurve):
     """
 
 
-class MultilabelPrecisionRecallCurve(MultilabelMetric, _PrecisionRecallCurve):
+class MultilabelPrecisionRecallCurve(MultilabelMetric, _PrecisionRecallCurveBase):
     """The curve of each label: in lists, or with `thresholds` in matrices.
 
     Args:
@@ -98,7 +126,7 @@ class MultilabelPrecisionRecallCurve(MultilabelMetric, _PrecisionRecallCurve):
     """
 
 
-class BinaryRecallAtFixedPrecision(BinaryMetric, _RecallAtFixedPrecision):
+class BinaryRecallAtFixedPrecision(BinaryMetric, _RecallAtFixedPrecisionBase):
     """The best recall that has a given precision, and its threshold; 0 and NaN if there is none.
 
     Args:
@@ -118,7 +146,7 @@ class BinaryRecallAtFixedPrecision(BinaryMetric, _RecallAtFixedPrecision):
         self.min_precision = as_number(min_precision, "min_precision", 0, 1, "[]")
 
 
-class MulticlassRecallAtFixedPrecision(MulticlassMetric, _RecallAtFixedPrecision):
+class MulticlassRecallAtFixedPrecision(MulticlassMetric, _RecallAtFixedPrecisionBase):
     """`BinaryRecallAtFixedPrecision` for each class against the rest."""
 
     def __init__(
@@ -134,7 +162,7 @@ class MulticlassRecallAtFixedPrecision(MulticlassMetric, _RecallAtFixedPrecision
         self.min_precision = as_number(min_precision, "min_precision", 0, 1, "[]")
 
 
-class MultilabelRecallAtFixedPrecision(MultilabelMetric, _RecallAtFixedPrecision):
+class MultilabelRecallAtFixedPrecision(MultilabelMetric, _RecallAtFixedPrecisionBase):
     """`BinaryRecallAtFixedPrecision` for each of several labels."""
 
     def __init__(
@@ -150,7 +178,7 @@ class MultilabelRecallAtFixedPrecision(MultilabelMetric, _RecallAtFixedPrecision
         self.min_precision = as_number(min_precision, "min_precision", 0, 1, "[]")
 
 
-class BinaryPrecisionAtFixedRecall(BinaryMetric, _PrecisionAtFixedRecall):
+class BinaryPrecisionAtFixedRecall(BinaryMetric, _PrecisionAtFixedRecallBase):
     """The best precision that has a given recall, and its threshold; 0 and NaN if there is none.
 
     Args:
@@ -170,7 +198,7 @@ class BinaryPrecisionAtFixedRecall(BinaryMetric, _PrecisionAtFixedRecall):
         self.min_recall = as_number(min_recall, "min_recall", 0, 1, "[]")
 
 
-class MulticlassPrecisionAtFixedRecall(MulticlassMetric, _PrecisionAtFixedRecall):
+class MulticlassPrecisionAtFixedRecall(MulticlassMetric, _PrecisionAtFixedRecallBase):
     """`BinaryPrecisionAtFixedRecall` for each class against the rest."""
 
     def __init__(
@@ -186,7 +214,7 @@ class MulticlassPrecisionAtFixedRecall(MulticlassMetric, _PrecisionAtFixedRecall
         self.min_recall = as_number(min_recall, "min_recall", 0, 1, "[]")
 
 
-class MultilabelPrecisionAtFixedRecall(MultilabelMetric, _PrecisionAtFixedRecall):
+class MultilabelPrecisionAtFixedRecall(MultilabelMetric, _PrecisionAtFixedRecallBase):
     """`BinaryPrecisionAtFixedRecall` for each of several labels."""
 
     def __init__(
@@ -202,13 +230,13 @@ class MultilabelPrecisionAtFixedRecall(MultilabelMetric, _PrecisionAtFixedRecall
         self.min_recall = as_number(min_recall, "min_recall", 0, 1, "[]")
 
 
-class PrecisionRecallCurve(ForTask):
+class PrecisionRecallCurve(TaskDispatcher):
     """Builds the class for a `task`, such as `BinaryPrecisionRecallCurve`."""
 
-    _kinds = (
-        BinaryPrecisionRecallCurve,
-        MulticlassPrecisionRecallCurve,
-        MultilabelPrecisionRecallCurve,
+    _classes = TaskClasses(
+        binary=BinaryPrecisionRecallCurve,
+        multiclass=MulticlassPrecisionRecallCurve,
+        multilabel=MultilabelPrecisionRecallCurve,
     )
 
     def __new__(
@@ -221,16 +249,16 @@ class PrecisionRecallCurve(ForTask):
         validate_args: bool = True,
         **kwargs: Any,
     ) -> Any:
-        return cls._build(locals())
+        return cls._build_for_task(locals())
 
 
-class RecallAtFixedPrecision(ForTask):
+class RecallAtFixedPrecision(TaskDispatcher):
     """Builds the class for a `task`, such as `BinaryRecallAtFixedPrecision`."""
 
-    _kinds = (
-        BinaryRecallAtFixedPrecision,
-        MulticlassRecallAtFixedPrecision,
-        MultilabelRecallAtFixedPrecision,
+    _classes = TaskClasses(
+        binary=BinaryRecallAtFixedPrecision,
+        multiclass=MulticlassRecallAtFixedPrecision,
+        multilabel=MultilabelRecallAtFixedPrecision,
     )
 
     def __new__(
@@ -244,16 +272,16 @@ class RecallAtFixedPrecision(ForTask):
         validate_args: bool = True,
         **kwargs: Any,
     ) -> Any:
-        return cls._build(locals())
+        return cls._build_for_task(locals())
 
 
-class PrecisionAtFixedRecall(ForTask):
+class PrecisionAtFixedRecall(TaskDispatcher):
     """Builds the class for a `task`, such as `BinaryPrecisionAtFixedRecall`."""
 
-    _kinds = (
-        BinaryPrecisionAtFixedRecall,
-        MulticlassPrecisionAtFixedRecall,
-        MultilabelPrecisionAtFixedRecall,
+    _classes = TaskClasses(
+        binary=BinaryPrecisionAtFixedRecall,
+        multiclass=MulticlassPrecisionAtFixedRecall,
+        multilabel=MultilabelPrecisionAtFixedRecall,
     )
 
     def __new__(
@@ -267,4 +295,4 @@ class PrecisionAtFixedRecall(ForTask):
         validate_args: bool = True,
         **kwargs: Any,
     ) -> Any:
-        return cls._build(locals())
+        return cls._build_for_task(locals())

@@ -1,4 +1,9 @@
-"""The ROC curve and its best points, with torchmetrics' arguments and shapes."""
+"""The ROC curve and its best points, with torchmetrics' arguments and shapes.
+
+Sensitivity is the true positive rate, and specificity is one minus the false positive rate. Each
+private base says which rates a metric has, and `pointwise.py` does the rest. The public classes
+join a base to a task of `bases.py`. Users' pickles name those classes in this module.
+"""
 
 from typing import Any
 
@@ -6,62 +11,83 @@ import numpy as np
 import torch  # noqa: F401  (The examples use it.)
 
 from streampr.curves.curve import Curve
-from streampr.inputs.arrays import Floats
 from streampr.inputs.numbers import as_number
 from streampr.torch.bases import (
     BinaryMetric,
-    ForTask,
     MulticlassMetric,
     MultilabelMetric,
     Task,
+    TaskClasses,
+    TaskDispatcher,
     Thresholds,
 )
 from streampr.torch.pointwise import (
-    BestPoint,
-    BinaryCurve,
-    MulticlassCurve,
-    PointArrays,
-    WholeCurve,
+    BestPointMetric,
+    BinaryCurveMetric,
+    CurveColumns,
+    CurveMetric,
+    MulticlassCurveMetric,
+    RatesToChooseBy,
     share,
+    sorted_together,
 )
 from streampr.torch.thresholds import ThresholdCounts
 
 
-class _ROC(WholeCurve):
+class _ROCBase(CurveMetric):
     _is_roc = True
 
-    def _columns(self, points: ThresholdCounts, curve: Curve) -> PointArrays:
-        thresholds, tp, fp = points
-        return share(fp, curve.negatives), share(tp, curve.positives), thresholds
+    def _columns_of_points(self, points: ThresholdCounts, curve: Curve) -> CurveColumns:
+        fpr = share(points.fp, curve.negatives)
+        tpr = share(points.tp, curve.positives)
+        return CurveColumns(first_rate=fpr, second_rate=tpr, thresholds=points.thresholds)
 
-    def _mean_curve(self, each: list[PointArrays], curves: list[Curve]) -> PointArrays:
-        rates, thresholds = (np.sort(np.concatenate([c[at] for c in each])) for at in (0, 2))
-        recalls, count = np.zeros(len(rates)), 0
-        for (fpr, tpr, _), curve in zip(each, curves, strict=True):
+    def _macro_curve(
+        self, columns_by_class: list[CurveColumns], curves: list[Curve]
+    ) -> CurveColumns:
+        """Return the classes' mean true positive rate at each false positive rate of any class.
+
+        This is vertical averaging, with linear interpolation between a class's points. As in
+        torchmetrics, the thresholds are all classes' sorted apart, and match no points.
+        """
+        all_fpr = sorted_together([columns.first_rate for columns in columns_by_class])
+        thresholds = sorted_together([columns.thresholds for columns in columns_by_class])
+        tpr_sum = np.zeros(len(all_fpr))
+        class_count = 0
+        for (fpr, tpr, _), curve in zip(columns_by_class, curves, strict=True):
             if curve.positives and curve.negatives:
-                recalls, count = recalls + np.interp(rates, np.sort(fpr), np.sort(tpr)), count + 1
-        return rates, share(recalls, count), thresholds[::-1]
+                # A grid may be in any order. Both rates rise together, so they can be sorted apart.
+                tpr_sum += np.interp(all_fpr, np.sort(fpr), np.sort(tpr))
+                class_count += 1
+        mean_tpr = share(tpr_sum, class_count)
+        return CurveColumns(first_rate=all_fpr, second_rate=mean_tpr, thresholds=thresholds[::-1])
 
 
-class _SpecificityAtSensitivity(BestPoint):
+class _SpecificityAtSensitivityBase(BestPointMetric):
     _is_roc = True
     min_sensitivity: float
 
-    def _rates(self, points: ThresholdCounts, curve: Curve) -> tuple[Floats, Floats, float]:
-        _, tp, fp = points
-        return 1 - share(fp, curve.negatives), share(tp, curve.positives), self.min_sensitivity
+    def _rates_of_points(self, points: ThresholdCounts, curve: Curve) -> RatesToChooseBy:
+        sensitivity = share(points.tp, curve.positives)
+        specificity = 1 - share(points.fp, curve.negatives)
+        return RatesToChooseBy(
+            maximised=specificity, constrained=sensitivity, minimum=self.min_sensitivity
+        )
 
 
-class _SensitivityAtSpecificity(BestPoint):
+class _SensitivityAtSpecificityBase(BestPointMetric):
     _is_roc = True
     min_specificity: float
 
-    def _rates(self, points: ThresholdCounts, curve: Curve) -> tuple[Floats, Floats, float]:
-        _, tp, fp = points
-        return share(tp, curve.positives), 1 - share(fp, curve.negatives), self.min_specificity
+    def _rates_of_points(self, points: ThresholdCounts, curve: Curve) -> RatesToChooseBy:
+        sensitivity = share(points.tp, curve.positives)
+        specificity = 1 - share(points.fp, curve.negatives)
+        return RatesToChooseBy(
+            maximised=sensitivity, constrained=specificity, minimum=self.min_specificity
+        )
 
 
-class BinaryROC(BinaryCurve, _ROC):
+class BinaryROC(BinaryCurveMetric, _ROCBase):
     """The false and true positive rates, from the point (0, 0), and descending thresholds.
 
     The arguments are those of `BinaryPrecisionRecallCurve`.
@@ -71,18 +97,18 @@ class BinaryROC(BinaryCurve, _ROC):
     """
 
 
-class MulticlassROC(MulticlassCurve, _ROC):
+class MulticlassROC(MulticlassCurveMetric, _ROCBase):
     """The ROC curve of each class against the rest. See `MulticlassPrecisionRecallCurve`.
 
     The "macro" average is the classes' mean true positive rate at each false positive rate.
     """
 
 
-class MultilabelROC(MultilabelMetric, _ROC):
+class MultilabelROC(MultilabelMetric, _ROCBase):
     """The ROC curve of each label. See `MultilabelPrecisionRecallCurve`."""
 
 
-class BinarySpecificityAtSensitivity(BinaryMetric, _SpecificityAtSensitivity):
+class BinarySpecificityAtSensitivity(BinaryMetric, _SpecificityAtSensitivityBase):
     """The best specificity that has a given sensitivity, and its threshold; or 0 and 1e6.
 
     Args:
@@ -102,7 +128,7 @@ class BinarySpecificityAtSensitivity(BinaryMetric, _SpecificityAtSensitivity):
         self.min_sensitivity = as_number(min_sensitivity, "min_sensitivity", 0, 1, "[]")
 
 
-class MulticlassSpecificityAtSensitivity(MulticlassMetric, _SpecificityAtSensitivity):
+class MulticlassSpecificityAtSensitivity(MulticlassMetric, _SpecificityAtSensitivityBase):
     """`BinarySpecificityAtSensitivity` for each class against the rest."""
 
     def __init__(
@@ -118,7 +144,7 @@ class MulticlassSpecificityAtSensitivity(MulticlassMetric, _SpecificityAtSensiti
         self.min_sensitivity = as_number(min_sensitivity, "min_sensitivity", 0, 1, "[]")
 
 
-class MultilabelSpecificityAtSensitivity(MultilabelMetric, _SpecificityAtSensitivity):
+class MultilabelSpecificityAtSensitivity(MultilabelMetric, _SpecificityAtSensitivityBase):
     """`BinarySpecificityAtSensitivity` for each of several labels."""
 
     def __init__(
@@ -134,7 +160,7 @@ class MultilabelSpecificityAtSensitivity(MultilabelMetric, _SpecificityAtSensiti
         self.min_sensitivity = as_number(min_sensitivity, "min_sensitivity", 0, 1, "[]")
 
 
-class BinarySensitivityAtSpecificity(BinaryMetric, _SensitivityAtSpecificity):
+class BinarySensitivityAtSpecificity(BinaryMetric, _SensitivityAtSpecificityBase):
     """The best sensitivity that has a given specificity, and its threshold; or 0 and 1e6.
 
     Args:
@@ -154,7 +180,7 @@ class BinarySensitivityAtSpecificity(BinaryMetric, _SensitivityAtSpecificity):
         self.min_specificity = as_number(min_specificity, "min_specificity", 0, 1, "[]")
 
 
-class MulticlassSensitivityAtSpecificity(MulticlassMetric, _SensitivityAtSpecificity):
+class MulticlassSensitivityAtSpecificity(MulticlassMetric, _SensitivityAtSpecificityBase):
     """`BinarySensitivityAtSpecificity` for each class against the rest."""
 
     def __init__(
@@ -170,7 +196,7 @@ class MulticlassSensitivityAtSpecificity(MulticlassMetric, _SensitivityAtSpecifi
         self.min_specificity = as_number(min_specificity, "min_specificity", 0, 1, "[]")
 
 
-class MultilabelSensitivityAtSpecificity(MultilabelMetric, _SensitivityAtSpecificity):
+class MultilabelSensitivityAtSpecificity(MultilabelMetric, _SensitivityAtSpecificityBase):
     """`BinarySensitivityAtSpecificity` for each of several labels."""
 
     def __init__(
@@ -186,10 +212,14 @@ class MultilabelSensitivityAtSpecificity(MultilabelMetric, _SensitivityAtSpecifi
         self.min_specificity = as_number(min_specificity, "min_specificity", 0, 1, "[]")
 
 
-class ROC(ForTask):
+class ROC(TaskDispatcher):
     """Builds the class for a `task`, such as `BinaryROC`."""
 
-    _kinds = BinaryROC, MulticlassROC, MultilabelROC
+    _classes = TaskClasses(
+        binary=BinaryROC,
+        multiclass=MulticlassROC,
+        multilabel=MultilabelROC,
+    )
 
     def __new__(
         cls,
@@ -201,16 +231,16 @@ class ROC(ForTask):
         validate_args: bool = True,
         **kwargs: Any,
     ) -> Any:
-        return cls._build(locals())
+        return cls._build_for_task(locals())
 
 
-class SpecificityAtSensitivity(ForTask):
+class SpecificityAtSensitivity(TaskDispatcher):
     """Builds the class for a `task`, such as `BinarySpecificityAtSensitivity`."""
 
-    _kinds = (
-        BinarySpecificityAtSensitivity,
-        MulticlassSpecificityAtSensitivity,
-        MultilabelSpecificityAtSensitivity,
+    _classes = TaskClasses(
+        binary=BinarySpecificityAtSensitivity,
+        multiclass=MulticlassSpecificityAtSensitivity,
+        multilabel=MultilabelSpecificityAtSensitivity,
     )
 
     def __new__(
@@ -224,16 +254,16 @@ class SpecificityAtSensitivity(ForTask):
         validate_args: bool = True,
         **kwargs: Any,
     ) -> Any:
-        return cls._build(locals())
+        return cls._build_for_task(locals())
 
 
-class SensitivityAtSpecificity(ForTask):
+class SensitivityAtSpecificity(TaskDispatcher):
     """Builds the class for a `task`, such as `BinarySensitivityAtSpecificity`."""
 
-    _kinds = (
-        BinarySensitivityAtSpecificity,
-        MulticlassSensitivityAtSpecificity,
-        MultilabelSensitivityAtSpecificity,
+    _classes = TaskClasses(
+        binary=BinarySensitivityAtSpecificity,
+        multiclass=MulticlassSensitivityAtSpecificity,
+        multilabel=MultilabelSensitivityAtSpecificity,
     )
 
     def __new__(
@@ -247,4 +277,4 @@ class SensitivityAtSpecificity(ForTask):
         validate_args: bool = True,
         **kwargs: Any,
     ) -> Any:
-        return cls._build(locals())
+        return cls._build_for_task(locals())

@@ -1,4 +1,9 @@
-"""The metrics that are one number: AP, ROC AUC and the best F1."""
+"""The metrics that are one number: AP, ROC AUC and the best F1.
+
+Each private base says how a curve gives its number, and `_AveragedMetric` averages the numbers of
+several classes. The public classes join a base to a task of `bases.py`. Users' pickles name those
+classes in this module.
+"""
 
 import math
 import warnings
@@ -18,66 +23,75 @@ from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.numbers import as_number
 from streampr.torch.bases import (
     BinaryMetric,
-    ForTask,
     MulticlassMetric,
     MultilabelMetric,
     PerClassMetric,
     Task,
+    TaskClasses,
+    TaskDispatcher,
     TaskMetric,
     Thresholds,
 )
-from streampr.torch.counting import Counter
+from streampr.torch.counting import MetricAccumulator
 
 Average = Literal["macro", "micro", "weighted", "none"] | None
 
 _AVERAGES = ("macro", "micro", "weighted", "none")
 
 
-class _OneNumber(TaskMetric):
+class _OneNumberMetric(TaskMetric):
+    """A metric whose value is one number of a curve. Where that is undefined it is 0."""
+
     higher_is_better = True
-    _left_out: ClassVar[str]
-    """What the number is called, and why a mean may leave a class out."""
-    _figure: ClassVar[Figure | None] = None
-    """The quick way to the values of many classes, if there is one."""
+    _left_out_of_mean: ClassVar[str]
+    """What follows "Left out of the mean" in a warning: the number's name, and the reason."""
+    _figure_of_classes: ClassVar[Figure | None] = None
+    """The number as a figure that is computed for all classes at once, if there is one."""
 
     if TYPE_CHECKING:
 
         def compute(self) -> Tensor: ...
 
-    def _value(self, pr: Counter, *, is_step: bool) -> Tensor:
+    def _value_of_rows(self, pr: MetricAccumulator, *, is_step: bool) -> Tensor:
         curve = pr.curve()
-        if math.isnan(value := self._of_curve(curve)):
-            self._warn_if_undefined(curve.positives, curve.negatives)
-        return self._tensor(np.nan_to_num(value))
+        value = self._number_of_curve(curve)
+        if math.isnan(value):
+            self._warn_if_undefined(
+                lacks_positives=not curve.positives, lacks_negatives=not curve.negatives
+            )
+        return self._result_tensor(np.nan_to_num(value))
 
     @abstractmethod
-    def _of_curve(self, curve: Curve) -> float:
-        """Return the number, or NaN if the curve lacks a class that it needs."""
+    def _number_of_curve(self, curve: Curve) -> float:
+        """Return the number, or NaN if the curve lacks positives or negatives that it needs."""
 
 
-class _AveragePrecision(_OneNumber):
-    _left_out, _figure = "AP, for lack of positives", AVERAGE_PRECISION
+class _AveragePrecisionBase(_OneNumberMetric):
+    _left_out_of_mean = "AP, for lack of positives"
+    _figure_of_classes = AVERAGE_PRECISION
 
-    def _of_curve(self, curve: Curve) -> float:
+    def _number_of_curve(self, curve: Curve) -> float:
         return curve.average_precision
 
 
-class _AUROC(_OneNumber):
-    _left_out, _figure = "ROC AUC, for lack of positives or negatives", ROC_AUC
+class _AUROCBase(_OneNumberMetric):
+    _left_out_of_mean = "ROC AUC, for lack of positives or negatives"
+    _figure_of_classes = ROC_AUC
     max_fpr: float | None = None
+    """Only the binary metric sets this."""
 
-    def _of_curve(self, curve: Curve) -> float:
+    def _number_of_curve(self, curve: Curve) -> float:
         return curve.roc_auc_up_to(self.max_fpr)
 
 
-class _BestF1(_OneNumber):
-    _left_out = "F1, for lack of positives"
+class _BestF1Base(_OneNumberMetric):
+    _left_out_of_mean = "F1, for lack of positives"
 
-    def _of_curve(self, curve: Curve) -> float:
+    def _number_of_curve(self, curve: Curve) -> float:
         return curve.choose().f1 if curve.positives else math.nan
 
 
-class BinaryAveragePrecision(BinaryMetric, _AveragePrecision):
+class BinaryAveragePrecision(BinaryMetric, _AveragePrecisionBase):
     """The AP of scores of any shape. Without positives it is 0, with a warning.
 
     Args:
@@ -96,7 +110,7 @@ class BinaryAveragePrecision(BinaryMetric, _AveragePrecision):
     """
 
 
-class BinaryAUROC(BinaryMetric, _AUROC):
+class BinaryAUROC(BinaryMetric, _AUROCBase):
     """The area under the ROC curve. Unless there are rows of both classes it is 0, with a warning.
 
     Args:
@@ -116,7 +130,7 @@ class BinaryAUROC(BinaryMetric, _AUROC):
         self.max_fpr = None if max_fpr is None else as_number(max_fpr, "max_fpr", 0, 1, "(]")
 
 
-class BinaryBestF1(BinaryMetric, _BestF1):
+class BinaryBestF1(BinaryMetric, _BestF1Base):
     """The highest F1 at any threshold. `curve().choose()` has that threshold.
 
     The arguments are those of `BinaryAveragePrecision`.
@@ -126,41 +140,64 @@ class BinaryBestF1(BinaryMetric, _BestF1):
     """
 
 
-class _Averaged(PerClassMetric, _OneNumber):
+class _AveragedMetric(PerClassMetric, _OneNumberMetric):
+    """A number for each class, or their average.
+
+    "micro" is the number of one curve of all classes pooled. "macro" is the mean of the classes'
+    numbers, and "weighted" weights each by its positives. A mean leaves out undefined numbers.
+    """
+
     def _set_average(self, average: Average) -> None:
         if average is not None and average not in _AVERAGES:
             raise InputError(f"average must be None or {listed(_AVERAGES)}, not {shown(average)}.")
         self.average = average
 
-    def _value(self, pr: Counter, *, is_step: bool) -> Tensor:
+    def _value_of_rows(self, pr: MetricAccumulator, *, is_step: bool) -> Tensor:
         if self.average == "micro":
-            return super()._value(pr, is_step=is_step)
-        values, positives = self._of_classes(pr)
-        absent, gives_each = np.isnan(values), self.average in (None, "none")
-        if gives_each or absent.all():
-            for has_positives in set(positives[absent] > 0):
-                self._warn_if_undefined(has_positives, has_negatives=False)
-            return self._tensor(np.where(absent, self._undefined(), values) if gives_each else 0.0)
-        if self.average == "macro" and absent.any() and not is_step:
-            classes = listed(np.flatnonzero(absent).tolist())
-            warnings.warn(f"Left out of the mean {self._left_out}: {classes}.", stacklevel=2)
-        shares = positives[~absent] if self.average == "weighted" else None
-        return self._tensor(np.average(values[~absent], weights=shares))
+            return super()._value_of_rows(pr, is_step=is_step)
+        values, positives = self._numbers_and_positives(pr)
+        is_undefined = np.isnan(values)
+        if self.average in (None, "none"):
+            self._warn_of_undefined_classes(positives[is_undefined])
+            return self._result_tensor(np.where(is_undefined, self._undefined_number(), values))
+        if is_undefined.all():
+            self._warn_of_undefined_classes(positives)
+            return self._result_tensor(0.0)
 
-    def _of_classes(self, pr: Counter) -> tuple[Floats, Floats]:
-        """Return each class's value, and its positives."""
-        if self._figure is not None and isinstance(pr, PerClass):
-            figures = pr._figures_by_key(self._figure)
+        if self.average == "macro" and is_undefined.any() and not is_step:
+            classes = listed(np.flatnonzero(is_undefined).tolist())
+            message = f"Left out of the mean {self._left_out_of_mean}: {classes}."
+            warnings.warn(message, stacklevel=2)
+        weights = positives[~is_undefined] if self.average == "weighted" else None
+        return self._result_tensor(np.average(values[~is_undefined], weights=weights))
+
+    def _numbers_and_positives(self, pr: MetricAccumulator) -> tuple[Floats, Floats]:
+        """Return each class's number, which may be NaN, and the mass of its positives."""
+        if self._figure_of_classes is not None and isinstance(pr, PerClass):
+            figures = pr._figures_by_key(self._figure_of_classes)
             return figures.values, figures.positives
-        curves = self._curves(pr)
-        return np.array([*map(self._of_curve, curves)]), np.array([c.positives for c in curves])
+        curves = self._curves_of_classes(pr)
+        values = np.array([self._number_of_curve(curve) for curve in curves])
+        positives = np.array([curve.positives for curve in curves])
+        return values, positives
 
-    def _undefined(self) -> float:
-        """Return what torchmetrics gives for a class whose value does not exist."""
+    def _warn_of_undefined_classes(self, positives: Floats) -> None:
+        """Warn once of each reason for which classes have no number, given their positives.
+
+        Such a class that does have positives must lack negatives.
+        """
+        has_positives = positives > 0
+        if not has_positives.all():
+            self._warn_if_undefined(lacks_positives=True, lacks_negatives=False)
+        if has_positives.any():
+            self._warn_if_undefined(lacks_positives=False, lacks_negatives=True)
+
+    def _undefined_number(self) -> float:
+        """Return what torchmetrics gives for a class whose number does not exist."""
         return 0.0
 
 
-class _Multiclass(_Averaged, MulticlassMetric):
+class _AveragedMulticlass(_AveragedMetric, MulticlassMetric):
     def __init__(
         self,
         num_classes: int,
@@ -174,7 +211,7 @@ class _Multiclass(_Averaged, MulticlassMetric):
         self._set_average(average)
 
 
-class _Multilabel(_Averaged, MultilabelMetric):
+class _AveragedMultilabel(_AveragedMetric, MultilabelMetric):
     def __init__(
         self,
         num_labels: int,
@@ -188,7 +225,7 @@ class _Multilabel(_Averaged, MultilabelMetric):
         self._set_average(average)
 
 
-class MulticlassAveragePrecision(_Multiclass, _AveragePrecision):
+class MulticlassAveragePrecision(_AveragedMulticlass, _AveragePrecisionBase):
     """The AP of each class against the rest, from scores (N, C, ...) and labels (N, ...).
 
     Args:
@@ -204,11 +241,13 @@ class MulticlassAveragePrecision(_Multiclass, _AveragePrecision):
     tensor([0.5000, 0.8333])
     """
 
-    def _undefined(self) -> float:
-        return math.nan if isinstance(self._empty._curve_template, ExactPR) else 0.0
+    def _undefined_number(self) -> float:
+        """Return what torchmetrics gives here, which is NaN unless the metric has `thresholds`."""
+        is_exact = isinstance(self._empty._curve_template, ExactPR)
+        return math.nan if is_exact else 0.0
 
 
-class MultilabelAveragePrecision(_Multilabel, _AveragePrecision):
+class MultilabelAveragePrecision(_AveragedMultilabel, _AveragePrecisionBase):
     """The AP of each of several binary labels, from scores and labels of shape (N, L, ...).
 
     Args:
@@ -222,23 +261,25 @@ class MultilabelAveragePrecision(_Multilabel, _AveragePrecision):
     """
 
 
-class MulticlassAUROC(_Multiclass, _AUROC):
+class MulticlassAUROC(_AveragedMulticlass, _AUROCBase):
     """The ROC AUC of each class against the rest. See `MulticlassAveragePrecision`."""
 
 
-class MultilabelAUROC(_Multilabel, _AUROC):
+class MultilabelAUROC(_AveragedMultilabel, _AUROCBase):
     """The ROC AUC of each of several binary labels. See `MultilabelAveragePrecision`."""
 
 
-class MulticlassBestF1(_Multiclass, _BestF1):
+class MulticlassBestF1(_AveragedMulticlass, _BestF1Base):
     """The best F1 of each class, each at its own threshold. See `MulticlassAveragePrecision`."""
 
 
-class MultilabelBestF1(_Multilabel, _BestF1):
+class MultilabelBestF1(_AveragedMultilabel, _BestF1Base):
     """The best F1 of each label, each at its own threshold. See `MultilabelAveragePrecision`."""
 
 
-class _ForAveragedTask(ForTask):
+class _AveragedTaskDispatcher(TaskDispatcher):
+    """The arguments that `AveragePrecision` and `BestF1` share."""
+
     def __new__(
         cls,
         task: Task,
@@ -250,29 +291,41 @@ class _ForAveragedTask(ForTask):
         validate_args: bool = True,
         **kwargs: Any,
     ) -> Any:
-        return cls._build(locals())
+        return cls._build_for_task(locals())
 
 
-class AveragePrecision(_ForAveragedTask):
+class AveragePrecision(_AveragedTaskDispatcher):
     """Builds the class for a `task`, such as `BinaryAveragePrecision`.
 
     `task` is "binary", "multiclass" or "multilabel". The second needs `num_classes`, and the third
     `num_labels`. The other arguments go to the class that is built.
     """
 
-    _kinds = BinaryAveragePrecision, MulticlassAveragePrecision, MultilabelAveragePrecision
+    _classes = TaskClasses(
+        binary=BinaryAveragePrecision,
+        multiclass=MulticlassAveragePrecision,
+        multilabel=MultilabelAveragePrecision,
+    )
 
 
-class BestF1(_ForAveragedTask):
+class BestF1(_AveragedTaskDispatcher):
     """Builds the class for a `task`, such as `BinaryBestF1`."""
 
-    _kinds = BinaryBestF1, MulticlassBestF1, MultilabelBestF1
+    _classes = TaskClasses(
+        binary=BinaryBestF1,
+        multiclass=MulticlassBestF1,
+        multilabel=MultilabelBestF1,
+    )
 
 
-class AUROC(ForTask):
+class AUROC(TaskDispatcher):
     """Builds the class for a `task`, such as `BinaryAUROC`."""
 
-    _kinds = BinaryAUROC, MulticlassAUROC, MultilabelAUROC
+    _classes = TaskClasses(
+        binary=BinaryAUROC,
+        multiclass=MulticlassAUROC,
+        multilabel=MultilabelAUROC,
+    )
 
     def __new__(
         cls,
@@ -286,4 +339,4 @@ class AUROC(ForTask):
         validate_args: bool = True,
         **kwargs: Any,
     ) -> Any:
-        return cls._build(locals())
+        return cls._build_for_task(locals())

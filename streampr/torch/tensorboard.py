@@ -1,4 +1,4 @@
-"""A curve on TensorBoard's PR Curves tab."""
+"""Writing a curve to TensorBoard's PR Curves tab. `add_pr_curve` is public."""
 
 import math
 from typing import TYPE_CHECKING, Literal
@@ -13,7 +13,10 @@ from streampr.torch.thresholds import leaves_unit_interval
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
 
-_POINTS = np.arange(101) / 100
+_SLIDER_VALUES = np.arange(101) / 100
+"""The labels that TensorBoard gives 101 points, whatever their thresholds: 0, 0.01 and so on."""
+_RECALL_TOLERANCE = 1e-12
+"""A recall that is below a step by no more than rounding still reaches that step."""
 
 
 def add_pr_curve(
@@ -36,19 +39,15 @@ def add_pr_curve(
             they lie at even steps of recall, and the label is one minus the recall.
     """
     if spacing is None:
-        spacing = (
-            "recall" if curve.lower_is_positive or leaves_unit_interval(curve) else "threshold"
-        )
+        fits_slider = not (curve.lower_is_positive or leaves_unit_interval(curve))
+        spacing = "threshold" if fits_slider else "recall"
     if spacing not in ("threshold", "recall"):
         raise InputError(f'spacing must be "threshold" or "recall", not {shown(spacing)}.')
-    thresholds = _POINTS
-    if spacing == "recall":
-        steps = curve.steps
-        reaching = np.searchsorted(-steps.recall(), _POINTS - 1 + 1e-12, "right") - 1
-        thresholds = curve.sign * np.append(steps.positives.scores, -math.inf)[reaching]
+    thresholds = _thresholds_at_even_recall(curve) if spacing == "recall" else _SLIDER_VALUES
     points = [curve.point_at(threshold) for threshold in thresholds]
 
     def column(name: str) -> Floats:
+        """Return a figure of every point, with 0 where it is undefined."""
         return np.nan_to_num([getattr(point, name) for point in points])
 
     writer.add_pr_curve_raw(
@@ -62,3 +61,18 @@ def add_pr_curve(
         global_step=global_step,
         num_thresholds=len(points),
     )
+
+
+def _thresholds_at_even_recall(curve: Curve) -> Floats:
+    """Return, for each value of the slider, the strictest threshold whose recall is 1 - value.
+
+    The recall may be higher. Where no threshold reaches it, the threshold flags every row.
+    """
+    steps = curve.steps
+    # The steps ascend by score, so recall descends. It is negated for the search.
+    negated_targets = _SLIDER_VALUES - 1 + _RECALL_TOLERANCE
+    steps_that_reach = np.searchsorted(-steps.recall(), negated_targets, "right")
+    # If no step reaches a target, the index -1 takes the -inf at the end.
+    scores = np.append(steps.positives.scores, -math.inf)
+    thresholds: Floats = curve.sign * scores[steps_that_reach - 1]
+    return thresholds

@@ -52,8 +52,8 @@ def after_epoch(metric, preds, target):
     return metric.compute()
 
 
-def assert_same(found, expected):
-    torch.testing.assert_close(found, expected, equal_nan=True)
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, equal_nan=True)
 
 
 @pytest.mark.parametrize("logits", [False, True])
@@ -78,7 +78,7 @@ def test_an_epoch_and_a_step_equal_torchmetrics(device, name, task, logits):
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("name", list(GOALS)[2:])
 def test_points_at_given_thresholds_equal_torchmetrics(name, task, logits, thresholds):
-    found, expected = (
+    actual, expected = (
         after_epoch(
             getattr(library, name)(task, **GOALS[name], **TASKS[task], thresholds=thresholds),
             *rows(task, logits),
@@ -86,8 +86,11 @@ def test_points_at_given_thresholds_equal_torchmetrics(name, task, logits, thres
         for library in (ours, torchmetrics)
     )
     if IS_OLD:
-        found, expected = [t.nan_to_num() for t in found], [t.nan_to_num() % 1e6 for t in expected]
-    assert_same(found, expected)
+        actual, expected = (
+            [t.nan_to_num() for t in actual],
+            [t.nan_to_num() % 1e6 for t in expected],
+        )
+    assert_same(actual, expected)
 
 
 @pytest.mark.parametrize("name", list(GOALS)[2:])
@@ -115,11 +118,11 @@ def test_scores_that_equal_a_listed_threshold_reach_it(name):
     ],
 )
 def test_other_settings_equal_torchmetrics(name, task, settings):
-    found, expected = (
+    actual, expected = (
         after_epoch(getattr(library, name)(task, **TASKS[task], **settings), *rows(task))
         for library in (ours, torchmetrics)
     )
-    assert_same(found, expected)
+    assert_same(actual, expected)
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -137,8 +140,8 @@ def test_functions_have_torchmetrics_arguments_and_results(name, task):
 
 def test_a_function_takes_weights():
     (preds, target), weight = rows("binary"), torch.linspace(0, 1, 300)
-    found = ours.functional.auroc(preds, target, "binary", weight=weight)
-    assert found == pytest.approx(roc_auc_score(target, preds, sample_weight=weight))
+    actual = ours.functional.auroc(preds, target, "binary", weight=weight)
+    assert actual == pytest.approx(roc_auc_score(target, preds, sample_weight=weight))
 
 
 def test_the_best_f1_is_the_highest_on_sklearns_curve():
@@ -162,11 +165,11 @@ def test_many_classes_equal_torchmetrics(name, task):
     preds, target = rows(task, count=600, classes=40)
     target[::17] = -1
     settings = {"num_classes": 40, "num_labels": 40, "average": None, "ignore_index": -1}
-    found, expected = (
+    actual, expected = (
         after_epoch(getattr(library, name)(task, **settings), preds, target)
         for library in (ours, torchmetrics)
     )
-    assert_same(found, expected)
+    assert_same(actual, expected)
 
 
 def test_many_labels_keep_their_resolution_and_merge_at_the_coarser_of_two():
@@ -195,19 +198,19 @@ def test_a_class_without_positives_gets_torchmetrics_value_and_a_warning(name, t
     target = target % 2 if task == "multiclass" else 0 * target
     for read in (mine, lambda *_: mine.compute()):
         with pytest.warns(UserWarning, match="No positive samples"):
-            found = read(preds, target)
+            actual = read(preds, target)
         expected = theirs(preds, target)
         if name[0] == "A":  # With thresholds, the other classes' values are binned differently.
-            found, expected = found.flatten()[-1], expected.flatten()[-1]
-        assert_same(found, expected)
+            actual, expected = actual.flatten()[-1], expected.flatten()[-1]
+        assert_same(actual, expected)
 
 
 def test_a_mean_leaves_out_such_a_class_and_is_0_if_none_is_left():
     preds, target = rows("multilabel")
     target[:, 1] = 0
     with pytest.warns(UserWarning, match="Left out of the mean ROC AUC.*: 1"):
-        found = after_epoch(ours.MultilabelAUROC(3), preds, target)
-    assert found == pytest.approx(roc_auc_score(target[:, ::2], preds[:, ::2]))
+        actual = after_epoch(ours.MultilabelAUROC(3), preds, target)
+    assert actual == pytest.approx(roc_auc_score(target[:, ::2], preds[:, ::2]))
     for average in ("macro", "weighted", "micro"):
         with pytest.warns(UserWarning, match="No positive samples"):
             assert ours.MultilabelAveragePrecision(3, average)(preds, 0 * target) == 0
@@ -286,7 +289,9 @@ def test_classwise_wrappers_work_in_a_collection():
             }
         )
 
-    assert_same(*(after_epoch(make(each), *rows("multiclass")) for each in (ours, torchmetrics)))
+    assert_same(
+        *(after_epoch(make(package), *rows("multiclass")) for package in (ours, torchmetrics))
+    )
 
 
 class Module(lightning.LightningModule):
@@ -351,7 +356,7 @@ def test_a_task_needs_its_number_of_classes():
 
 
 def test_a_weight_for_each_image(device):
-    preds, target = (each.view(3, 1, 10, 10).to(device) for each in rows("binary"))
+    preds, target = (tensor.view(3, 1, 10, 10).to(device) for tensor in rows("binary"))
     weights = torch.tensor([1.0, 5.0, 0.5])
     metric = ours.BinaryAveragePrecision().to(device)
     metric.update(preds, target, weights.view(3, 1, 1).to(device))
@@ -369,7 +374,7 @@ def test_unsigned_labels(device, dtype):
 
 
 def test_a_bad_pixel_is_named_by_its_index_and_the_remedies_work(device):
-    preds, target = (each.view(3, 10, 10).to(device) for each in rows("binary"))
+    preds, target = (tensor.view(3, 10, 10).to(device) for tensor in rows("binary"))
     target[1, 7, 9] = 255
     remedies = r"Row \[1, 7, 9\].*`ignore_index=255`.*`template=ExactPR\(pos_label=...\)`"
     with pytest.raises(InputError, match=remedies):
@@ -390,7 +395,7 @@ def test_a_bad_pixel_is_named_by_its_index_and_the_remedies_work(device):
 def test_a_column_for_each_of_two_classes_is_refused(device, logits, shape):
     batch = (torch.stack([1 - t.view(shape), t.view(shape)], 1) for t in rows("binary", logits))
     with pytest.raises(InputError, match="one-hot"):
-        after_epoch(ours.BinaryAveragePrecision(), *(each.to(device) for each in batch))
+        after_epoch(ours.BinaryAveragePrecision(), *(tensor.to(device) for tensor in batch))
 
 
 def test_a_later_step_that_is_one_hot_by_chance_is_counted():

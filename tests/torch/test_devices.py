@@ -113,7 +113,7 @@ def test_a_rank_sends_from_its_own_device(rank_of_four_gpus, monkeypatch, facts,
     if "local_rank" in facts:
         monkeypatch.setenv("LOCAL_RANK", str(facts["local_rank"]))
     metric, batch = (torch.device(facts.get(name, "cpu")) for name in ("metric", "batch"))
-    assert ranks.device_for(rank_of_four_gpus, metric, batch) == torch.device(expected)
+    assert ranks.sending_device(rank_of_four_gpus, metric, batch) == torch.device(expected)
 
 
 def test_a_metric_left_on_the_cpu_gathers_on_the_gpu_of_its_rank(rank_of_four_gpus, monkeypatch):

@@ -272,13 +272,13 @@ def test_an_ignored_class_is_left_out(device, ignored):
     metric = MulticlassAveragePrecision(4, ignore_index=ignored, softmax=False)
     fed(metric, logits, target, weights, device=device)
     kept = target != ignored
-    each = [
+    by_class = [
         average_precision_score(target[kept] == c, logits[kept, c], sample_weight=weights[kept])
         for c in range(4)
         if c != ignored
     ]
     with pytest.warns(UserWarning, match=f"for lack of positives: {ignored}"):
-        assert np.mean(each) == value(metric)
+        assert np.mean(by_class) == value(metric)
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int64])
@@ -299,7 +299,7 @@ def test_each_cell_may_have_a_weight_or_no_label(device, weighted, shape, ignore
     metric = MultilabelAveragePrecision(shape[1], None, ignore_index=ignored)
     fed(metric, preds, target, *[weights] * weighted, device=device)
     expected = []
-    for y, s, w in zip(*(each.unbind(1) for each in (target, preds, weights)), strict=True):
+    for y, s, w in zip(*(tensor.unbind(1) for tensor in (target, preds, weights)), strict=True):
         known = ~y.isnan()
         weight = w[known] if weighted else None
         expected.append(average_precision_score(y[known], s[known], sample_weight=weight))

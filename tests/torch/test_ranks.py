@@ -57,16 +57,16 @@ def outcome(read):
 
 def padded(shuffle):
     """Yield what the shards of 100 rows give, of which those of ranks 1 and 2 end in padding."""
-    own = torch.tensor(list(DistributedSampler(range(100), shuffle=shuffle)))
+    shard = torch.tensor(list(DistributedSampler(range(100), shuffle=shuffle)))
     preds, target = PREDS[:100], TARGET[:100]
     metrics = MetricCollection({name: BinaryAveragePrecision(dataset_size=100) for name in "ab"})
     subclass, images = Counting(dataset_size=100), BinaryAveragePrecision(dataset_size=100)
     for epoch in range(2):
         metrics.reset()
-        for batch in own.split(11 + epoch):  # The last is 1 row, and then 10.
+        for batch in shard.split(11 + epoch):  # The last is 1 row, and then 10.
             (metrics if epoch else metrics.update)(preds[batch], target[batch])
         yield metrics.compute()["b"].item()
-    for batch in own.split(11):
+    for batch in shard.split(11):
         subclass(preds[batch], target[batch])
         images.update(PREDS.view(100, 2, 5)[batch], TARGET.view(100, 2, 5)[batch])
     yield subclass.compute()[0].item()
@@ -78,7 +78,8 @@ def work(rank, folder):
     torch.distributed.init_process_group(
         "gloo", f"file://{folder}/store", timedelta(seconds=60), world_size=3, rank=rank
     )
-    rows.MOST_SCORES, ranks._CHUNK = 250, 4000
+    rows.MOST_SCORES = 250
+    ranks._CHUNK_BYTES = 4000
     preds, target = PREDS[SHARES[rank]], TARGET[SHARES[rank]]
 
     def fed(metric, *more):
@@ -131,13 +132,13 @@ def work(rank, folder):
         metric = BinaryAveragePrecision(dataset_size=100)
         metric.update(PREDS[:samples], TARGET[:samples])
         yield name, outcome(metric.compute)
-    own = torch.tensor(list(DistributedSampler(range(100))))
+    shard = torch.tensor(list(DistributedSampler(range(100))))
     metric, resumed = (BinaryAveragePrecision(dataset_size=100) for _ in "ab")
     metric.persistent(True)
-    metric.update(PREDS[own[:20]], TARGET[own[:20]])
+    metric.update(PREDS[shard[:20]], TARGET[shard[:20]])
     with metric.sync_context():
         resumed.load_state_dict(metric.state_dict())
-    resumed.update(PREDS[own[20:]], TARGET[own[20:]])
+    resumed.update(PREDS[shard[20:]], TARGET[shard[20:]])
     yield "padded and resumed", resumed.accumulator().rows
 
     with torch.device("meta"):  # It stands in for a default device that gloo cannot use.
@@ -150,7 +151,7 @@ def work(rank, folder):
 
 
 @pytest.fixture(scope="module")
-def found(tmp_path_factory):
+def by_rank(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     processes = [
@@ -166,61 +167,61 @@ def found(tmp_path_factory):
     return {name: [result.get(name) for result in results] for name in results[0]}
 
 
-def test_every_rank_gets_the_single_process_result_however_often_it_asks(found):
-    assert found["twice"] == [pytest.approx([AP, AP])] * 3
+def test_every_rank_gets_the_single_process_result_however_often_it_asks(by_rank):
+    assert by_rank["twice"] == [pytest.approx([AP, AP])] * 3
     again = np.r_[:1000, :50]
     expected = average_precision_score(TARGET[again], PREDS[again])
-    assert found["after one rank's update"] == pytest.approx([expected] * 3)
-    assert found["bins"] == [bin_lows(PREDS, 2)] * 3
-    assert found["labels"] == [pytest.approx([AP, average_precision_score(TARGET, -PREDS)])] * 3
+    assert by_rank["after one rank's update"] == pytest.approx([expected] * 3)
+    assert by_rank["bins"] == [bin_lows(PREDS, 2)] * 3
+    assert by_rank["labels"] == [pytest.approx([AP, average_precision_score(TARGET, -PREDS)])] * 3
 
 
-def test_syncing_follows_torchmetrics_settings(found):
-    assert found["own rows"] == [800, 200, 0]
-    assert found["step"] == pytest.approx([AP] * 3)
+def test_syncing_follows_torchmetrics_settings(by_rank):
+    assert by_rank["own rows"] == [800, 200, 0]
+    assert by_rank["step"] == pytest.approx([AP] * 3)
 
 
-def test_a_bad_batch_is_reported_on_every_rank_and_alone_is_lost(found):
-    for message in found["error"]:
+def test_a_bad_batch_is_reported_on_every_rank_and_alone_is_lost(by_rank):
+    for message in by_rank["error"]:
         assert message.startswith("Rank 0: Batch 0 was not counted. Row 1: score NaN")
-    assert found["after the error"] == pytest.approx([AP] * 3)
+    assert by_rank["after the error"] == pytest.approx([AP] * 3)
 
 
-def test_checkpoints_count_each_row_once_or_the_loss_is_refused(found):
+def test_checkpoints_count_each_row_once_or_the_loss_is_refused(by_rank):
     for name in ("own checkpoints", "pooled", "while synced", "after syncing"):
-        assert found[name] == [1000] * 3
-    for message in found["one checkpoint"]:
+        assert by_rank[name] == [1000] * 3
+    for message in by_rank["one checkpoint"]:
         assert "only the rows of rank 0 of 3" in message
 
 
-def test_a_subclasss_states_are_synced_with_the_rows(found):
-    assert found["subclass"] == [pytest.approx([AP, 1000, own]) for own in (800, 200, 0)]
-    assert found["subclass step"] == [pytest.approx([AP, 1000])] * 3
+def test_a_subclasss_states_are_synced_with_the_rows(by_rank):
+    assert by_rank["subclass"] == [pytest.approx([AP, 1000, count]) for count in (800, 200, 0)]
+    assert by_rank["subclass step"] == [pytest.approx([AP, 1000])] * 3
 
 
-def test_ranks_are_merged_whatever_the_default_device(found):
-    assert found["another default device"] == pytest.approx([AP] * 3)
+def test_ranks_are_merged_whatever_the_default_device(by_rank):
+    assert by_rank["another default device"] == pytest.approx([AP] * 3)
 
 
-def test_a_function_merges_no_ranks(found):
+def test_a_function_merges_no_ranks(by_rank):
     expected = [average_precision_score(TARGET[at::3], PREDS[at::3]) for at in range(3)]
-    assert found["function"] == pytest.approx(expected)
+    assert by_rank["function"] == pytest.approx(expected)
 
 
-def test_all_ranks_take_their_scores_for_logits_if_one_does(found):
+def test_all_ranks_take_their_scores_for_logits_if_one_does(by_rank):
     expected = average_precision_score(CLASSES, LOGITS.softmax(1))
-    assert found["logits"] == pytest.approx([expected] * 3)
-    assert all("softmax=True" in message for message in found["mixed"])
+    assert by_rank["logits"] == pytest.approx([expected] * 3)
+    assert all("softmax=True" in message for message in by_rank["mixed"])
 
 
-def test_a_samplers_padding_is_left_out(found):
+def test_a_samplers_padding_is_left_out(by_rank):
     first = average_precision_score(TARGET[:100], PREDS[:100])
-    assert found["padded"] == [pytest.approx([first, first, first, AP] * 2)] * 3
-    assert found["padded and resumed"] == [100] * 3
+    assert by_rank["padded"] == [pytest.approx([first, first, first, AP] * 2)] * 3
+    assert by_rank["padded and resumed"] == [100] * 3
 
 
-def test_batches_that_are_not_the_samplers_are_refused(found):
-    for message in found["masked"] + found["flattened"]:
+def test_batches_that_are_not_the_samplers_are_refused(by_rank):
+    for message in by_rank["masked"] + by_rank["flattened"]:
         assert "the padding cannot be told apart" in message
 
 

@@ -82,11 +82,11 @@ def test_a_released_metric_goes_on_counting(name, opened):
     _, (preds, target), expected = CASES[name]
     metric = pickle.loads(pickle.dumps(opened(name)))
     metric.update(preds[18:], target[18:])
-    found = metric.compute()
+    actual = metric.compute()
     expected = torch.tensor(expected) if isinstance(expected, float) else expected
     if isinstance(expected, dict):
         expected = {key: torch.tensor(value) for key, value in expected.items()}
-    torch.testing.assert_close(found, expected, check_dtype=False)
+    torch.testing.assert_close(actual, expected, check_dtype=False)
 
 
 def test_its_next_epoch_gets_a_softmax():

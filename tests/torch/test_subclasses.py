@@ -154,8 +154,8 @@ def test_added_states_are_saved_merged_and_pickled_with_the_rows():
 
 def test_a_bad_batch_in_forward_costs_a_subclass_nothing_else():
     metric, twin = Counting(), Counting()
-    for each in (metric, twin):
-        each(*PAIRS[0])
+    for forward in (metric, twin):
+        forward(*PAIRS[0])
     with pytest.raises(InputError, match="Batch 1 was not counted"):
         metric(PREDS[1] * math.nan, TARGET[1])
     torch.testing.assert_close(metric.compute(), twin.compute())
