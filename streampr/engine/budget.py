@@ -1,4 +1,9 @@
-"""How much an exact accumulator may hold, and the histograms to go on with when it holds more."""
+"""The memory budget: how much an exact accumulator may hold, and what replaces it beyond that.
+
+A question states its needs in a `Budget`, and `accumulate.py` consults the budget after each chunk
+of rows. docs/large-logs.md gives the rules as users see them. This has nothing to do with a budget
+of flagged rows, which is `max_flagged`.
+"""
 
 import math
 import re
@@ -14,16 +19,26 @@ from streampr.inputs.errors import InputError, shown
 from streampr.notes import warn
 from streampr.options import DEFAULT_MEMORY, DEFAULT_MEMORY_BYTES
 
-_LEAST = 1000
+_SMALLEST_LIMIT = 1000
+"""The fewest bytes that `memory` may be. A smaller number most likely lacks its unit."""
 _BYTES_PER_RESOLUTION = 4000
-"""A histogram's usual size, with its buffer."""
-_RESOLUTIONS = 16, 2048
-_READING = 32
-"""A quarter of the bytes that reading takes for each positive. A full curve's row takes half."""
+"""A histogram's usual size, with its buffer, for each unit of its resolution."""
+_LOWEST_RESOLUTION = 16
+"""Many curves get no coarser histograms than this, even if they then do not fit."""
+_HIGHEST_RESOLUTION = 2048
+"""The default of `HistogramPR`, so that the state merges with those of `--histogram`."""
+_READING_BYTES_PER_POSITIVE = 32
+_READING_BYTES_PER_ROW = 16
+"""Reading a curve takes about 130 bytes for each positive, and reading all its points 60 for each
+row. Reading may take four times the limit, so these constants are a quarter of those figures."""
+_LIMIT_BYTES_PER_CHUNK_SCORE = 64
+"""A chunk has at most one score for so many bytes of the limit, as several are under way."""
+_SMALLEST_CHUNK = 1 << 16
+"""Scores that a chunk may always have. Smaller chunks would save little memory, and cost calls."""
 
 
 def as_bytes(size: object) -> float:
-    """Return a size, or None for no limit, in bytes.
+    """Return the option `memory` in bytes. None and "none" stand for no limit.
 
     >>> as_bytes("1.5GB"), as_bytes(".5 Mi"), as_bytes(None)
     (1500000000.0, 524288.0, inf)
@@ -32,77 +47,97 @@ def as_bytes(size: object) -> float:
     """
     if size is None or size == "none":
         return math.inf
-    if size == DEFAULT_MEMORY:
+    if size == DEFAULT_MEMORY:  # This spares most runs the import of a parser.
         return DEFAULT_MEMORY_BYTES
-    import humanfriendly  # Here, as it is slow to import.
-
-    try:
-        spelt = "0" + re.sub(r"(?i)i$", "iB", str(size).strip())
-        count = float(size if isinstance(size, Real) else humanfriendly.parse_size(spelt))
-    except humanfriendly.InvalidSize:
-        count = math.nan
-    if not count >= _LEAST:
+    byte_count = float(size) if isinstance(size, Real) else _parse_size(str(size))
+    if math.isnan(byte_count) or byte_count < _SMALLEST_LIMIT:
         remedy = "Give one such as 500MB or 4GB."
         raise InputError(f"{shown(size)} is not an amount of memory.", remedy)
-    return count
+    return byte_count
+
+
+def _parse_size(text: str) -> float:
+    """Return the bytes that text such as "500MB" stands for, or NaN if it is no size."""
+    import humanfriendly  # Here, as it is slow to import.
+
+    # The parser needs a digit before a decimal point, and knows "MiB" but not Kubernetes' "Mi".
+    with_full_unit = re.sub(r"(?i)i$", "iB", text.strip())
+    try:
+        return float(humanfriendly.parse_size("0" + with_full_unit))
+    except humanfriendly.InvalidSize:
+        return math.nan
 
 
 class Overflow(Exception):
-    """The scan has to start again, into histograms."""
+    """The exact rows do not fit, so the scan has to start again and count them in histograms."""
 
     def __init__(self, curves: int) -> None:
-        super().__init__(curves)
+        super().__init__(curves)  # So that it can be pickled, and come back from a cluster.
         self.curves = curves
+        """The number of curves so far, among which the histograms will share the memory."""
 
 
 @dataclass(frozen=True)
 class Budget:
-    """The memory that an accumulator has, and the uses that limit how it may save some."""
+    """The memory that an accumulator may take, and the uses that restrict how it may shrink."""
 
     cuts: Sequence[float] = ()
     """Thresholds that are to stay exact, however little memory there is."""
     to_merge: bool = False
-    """Whether it must be a state that merges with others without loss."""
+    """Whether the accumulator must merge with others without loss, as a saved state must."""
     every_point: bool = False
     """Whether every point of the curve will be read, and not only those where recall rises."""
     is_kept: bool = False
     """Whether the user gets the accumulator itself, and so may go on to merge it."""
     limit: float = math.inf
-    one_pass: str = ""
-    """Why there can be no second pass, if there cannot."""
+    """In bytes."""
+    why_one_pass: str = ""
+    """Why there can be no second pass, as a clause for a warning. Empty if there can be one."""
 
     @property
-    def size(self) -> str:
-        import humanfriendly
+    def limit_text(self) -> str:
+        """The limit as a message shows it, such as "1 GB"."""
+        import humanfriendly  # Here, as it is slow to import.
 
         return str(humanfriendly.format_size(self.limit))
 
-    def within(self, scores: int) -> float:
-        """Return how many scores may be worked on at once: so many, if the limit allows."""
-        return min(scores, max(self.limit / 64, 1 << 16))
+    def chunk_scores(self, preferred: int) -> float:
+        """Return how many scores a chunk is to have: `preferred`, or fewer under a low limit."""
+        allowed = max(self.limit / _LIMIT_BYTES_PER_CHUNK_SCORE, _SMALLEST_CHUNK)
+        return min(preferred, allowed)
 
-    def holds_rows(self, pr: Accumulator, footprint: Footprint) -> bool:
-        """Say whether an exact state fits, and so does reading it."""
-        every_point = self.every_point or pr._rule.negative_rate is not None
-        reading = footprint.positives() * _READING + every_point * pr.rows * _READING // 2
-        return max(footprint.bytes(), reading) <= self.limit
+    def fits_exact_rows(self, pr: Accumulator, footprint: Footprint) -> bool:
+        """Say whether an exact accumulator fits in the limit, and reading its curves does too."""
+        reading_bytes = footprint.positives() * _READING_BYTES_PER_POSITIVE
+        if self.every_point or pr._rule.negative_rate is not None:
+            reading_bytes += pr.rows * _READING_BYTES_PER_ROW
+        return max(footprint.bytes(), reading_bytes) <= self.limit
 
-    def holds_grids(self, pr: Accumulator, footprint: Footprint) -> bool:
-        """Say whether a second pass fits. Groups and classes each need a grid for their total."""
-        cuts = footprint.positives() + footprint.curves * len(self.cuts)
-        copies = (2 if pr.classes else 1) * (1 if pr._grouping is None else 2)
-        return cuts * copies * BYTES_PER_CUT <= self.limit and cuts < MAX_CUTS
+    def fits_second_pass(self, pr: Accumulator, footprint: Footprint) -> bool:
+        """Say whether the grids of a second pass fit. A grid has a cut at each positive's score."""
+        cut_count = footprint.positives() + footprint.curves * len(self.cuts)
+        # The total of the classes needs all cuts once more, and so does the total of the groups.
+        copies = 1
+        if pr.classes:
+            copies *= 2
+        if pr._grouping is not None:
+            copies *= 2
+        return cut_count * copies * BYTES_PER_CUT <= self.limit and cut_count < MAX_CUTS
 
-    def binned(self, pr: Accumulator, curves: int) -> Accumulator:
-        """Return an exact accumulator's rows in histograms that fit, and say so."""
-        least, most = _RESOLUTIONS
-        resolution = int(min(max(self.limit / curves / _BYTES_PER_RESOLUTION, least), most))
-        if curves == 1 or self.to_merge:  # Only states of one resolution merge.
-            resolution = most
-        reason = self.one_pass or "the positives alone are too many for a second pass"
+    def fall_back_to_histograms(self, pr: Accumulator, curve_count: int) -> Accumulator:
+        """Return an exact accumulator's rows in histograms, and warn that AP is no longer exact."""
+        resolution = self._resolution_for(curve_count)
+        reason = self.why_one_pass or "the positives alone are too many for a second pass"
         warn(
-            f"An exact state would take over {self.size} of memory, and {reason}. Going on as a "
-            f"histogram of resolution {resolution}: AP has bounds. More memory avoids that."
+            f"An exact state would take over {self.limit_text} of memory, and {reason}. Going on "
+            f"as a histogram of resolution {resolution}: AP has bounds. More memory avoids that."
         )
         settings = pr._curve_template._rule.settings
         return pr._rebuilt(HistogramPR(resolution, self.cuts, **settings))
+
+    def _resolution_for(self, curve_count: int) -> int:
+        """Return the resolution at which so many histograms share the limit."""
+        if curve_count == 1 or self.to_merge:  # Only states of one resolution merge.
+            return _HIGHEST_RESOLUTION
+        affordable = self.limit / curve_count / _BYTES_PER_RESOLUTION
+        return int(min(max(affordable, _LOWEST_RESOLUTION), _HIGHEST_RESOLUTION))

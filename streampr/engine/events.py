@@ -1,4 +1,8 @@
-"""A monitor's log of events, in which a score and its label are separate lines with one id."""
+"""Recognises a log of events, in which a score and its label are separate lines with one id.
+
+That is the log which a monitor reads. To replay it, `replay.py` and `analysis/models.py` have it
+joined to itself: the lines with a score are the predictions, and the lines with a label the labels.
+"""
 
 import pyarrow.compute as pc
 
@@ -10,46 +14,67 @@ from streampr.inputs.roles import ID, LABEL, SCORE, TIME
 from streampr.notes import note
 from streampr.options import LogOptions
 from streampr.sources.files import File
-from streampr.sources.raw_batches import ReadRequest
+from streampr.sources.raw_batches import Partition, ReadRequest
 from streampr.sources.reading import read_raw_batches
+
+_JSON_LINES_SUFFIXES = ".jsonl", ".ndjson"
 
 
 def joined_to_itself(query: Query) -> Query:
-    """Return the query of an event log as a join of scores to labels, or any other as it is.
+    """Return the query of a log of events as a join of scores to labels, or any other as it is.
 
-    It is one if it is given an id and no labels, or if it is JSON and begins like one.
+    A log is taken for a log of events if it has columns of ids, scores and labels, and either:
+
+    - the user gave `id=` but no log of labels, or
+    - it is JSON Lines, and none of its first rows has both a score and a label.
     """
     logs = without_states(query.partitions)
-    first = logs[0] if logs else None
-    if not (isinstance(first, File) and first.can_be_read_again):
+    if not logs or not _could_hold_events(query, logs[0]):
         return query
-    source, columns = query.log.label_source, query.log.columns
-    if not isinstance(source, LabelsInLog) or columns.class_scores is not None:
-        return query
-    if not source.id and not any(end in first.name for end in (".jsonl", ".ndjson")):
-        return query
-    id = ",".join(source.id) or "id"
-    score = columns.score or "score"
-    label = str(columns.label or "label")
-    time = columns.time or "time"
-    first_id = source.id[0] if source.id else id
-    request = ReadRequest({ID: first_id, SCORE: score, LABEL: label, TIME.optional: time})
+
+    # The defaults are the names of the fields in a monitor's events.
+    named = query.log.columns
+    given_ids = query.log.label_source.id
+    id_columns = given_ids or ("id",)
+    score_column = named.score or "score"
+    label_column = str(named.label or "label")
+    time_column = named.time or "time"
+
+    request = ReadRequest(
+        {ID: id_columns[0], SCORE: score_column, LABEL: label_column, TIME.optional: time_column}
+    )
     try:
-        head = next(read_raw_batches([first], request, set())).columns
+        head = next(read_raw_batches(logs[:1], request, set())).columns
     except (InputError, StopIteration):  # The scan says what is wrong.
         return query
-    has_both = pc.and_(head[SCORE].is_valid(), head[LABEL].is_valid())
-    if not source.id and pc.any(has_both).as_py():
+    has_score_and_label = pc.and_(head[SCORE].is_valid(), head[LABEL].is_valid())
+    if not given_ids and pc.any(has_score_and_label).as_py():
         return query
 
     note("Reading a log of events: each label is joined to the score that has its id.")
-    quoted = score.replace('"', '""')
-    has_score = f'"{quoted}" is not null'
-    where = [*query.log.filter.where, has_score]
-    join = LogOptions(labels=query.log.path, id=id, label=label, where=where)
+    escaped_score_column = score_column.replace('"', '""')
+    is_prediction = f'"{escaped_score_column}" is not null'
+    join_options = LogOptions(
+        labels=query.log.path,
+        id=",".join(id_columns),
+        label=label_column,
+        where=[*query.log.filter.where, is_prediction],
+    )
     if TIME in head:
-        join |= LogOptions(time=time, label_time=columns.label_time or time)
-    joined = query.but(**join)
+        join_options |= LogOptions(time=time_column, label_time=named.label_time or time_column)
+    joined = query.but(**join_options)
     joined.labels = logs
-    joined.term_of_predictions = has_score
+    joined.term_of_predictions = is_prediction
     return joined
+
+
+def _could_hold_events(query: Query, first_partition: Partition) -> bool:
+    """Say whether the options and the first file allow a log of events, without reading any row."""
+    if not (isinstance(first_partition, File) and first_partition.can_be_read_again):
+        return False
+    source = query.log.label_source
+    if not isinstance(source, LabelsInLog) or query.log.columns.class_scores is not None:
+        return False
+    # The suffix need not end the name, as in "events.jsonl.gz".
+    is_json_lines = any(suffix in first_partition.name for suffix in _JSON_LINES_SUFFIXES)
+    return bool(source.id) or is_json_lines

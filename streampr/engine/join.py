@@ -409,7 +409,7 @@ def _columns_of_labels(query: Query, id: Roles) -> Roles:
         columns |= by_role(LABEL, named.label)
     if named.label_time is not None:
         columns[LABEL_TIME] = named.label_time
-    columns |= {role.optional: name for role, name in query.probability.items()}
+    columns |= {role.optional: name for role, name in query.probability_column.items()}
     if named.weight is not None:
         columns[WEIGHT.optional] = named.weight
     return columns

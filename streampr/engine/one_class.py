@@ -1,6 +1,8 @@
-"""A question about one class against the rest, which `pos_label` beside `class_scores` asks for.
+"""Narrows a query or a state of several classes to one class against the rest.
 
-It becomes a question about two classes, so every option of such a question applies to it.
+The user asks for that by giving `pos_label` beside `class_scores`. The question then has only two
+classes, so every option of such a question applies to it. Queries are narrowed before they are
+scanned, and states after they are loaded. `shapes.py` defines *tags* and *flags*.
 """
 
 from collections.abc import Mapping, Sequence
@@ -29,25 +31,26 @@ from streampr.inputs.roles import ALL_SCORES, LABEL
 from streampr.notes import note
 from streampr.sources.raw_batches import RawBatch
 
-_OF_CLASSES = "class_scores", "multilabel", "pos_label"
+_CLASS_OPTIONS = "class_scores", "multilabel", "pos_label"
+"""The options that a query loses when it is narrowed to one class."""
 
 
 def about_one_class(query: Query) -> Query:
-    """Return a query of classes that names a positive one as a query of that class's scores.
+    """Turn a query with `class_scores` and `pos_label` into a query of that one class's scores.
 
     Any other query is returned as it is.
     """
     wanted = query.log.meaning.pos_label
     if wanted is None or query.class_scores is None:
         return query
-    if not without_states(query.partitions):
+    if not without_states(query.partitions):  # `state_of_one_class` will pick the class.
         return query.without(["class_scores", "multilabel"])
     if query.log.columns.score is not None:
-        return query  # A scan refuses this.
+        return query  # A scan refuses `score` beside `class_scores`.
     if query.label_columns:
-        narrowed = _with_a_column_of_labels(query, query.class_scores, wanted)
+        narrowed = _narrow_with_label_per_class(query, query.class_scores, wanted)
     else:
-        narrowed = _with_all_labels(query, query.class_scores, wanted)
+        narrowed = _narrow_with_one_label_column(query, query.class_scores, wanted)
     if narrowed is not query:
         note(f"Using column {shown(narrowed.log.columns.score)} for class {shown(wanted)}.")
         narrowed.chosen_class = wanted
@@ -55,88 +58,103 @@ def about_one_class(query: Query) -> Query:
 
 
 def state_of_one_class(state: Accumulator, query: Query) -> Accumulator:
-    """Return the rows of the class that a query asks about, or else the state as it is."""
+    """Return a state's rows for the class that a query asks about, or else the state as it is."""
     wanted = query.chosen_class
     if wanted is None:
         wanted = query.log.meaning.pos_label
     is_multilabel = isinstance(state._group_template, MultilabelPR)
     if is_multilabel and meaning(wanted) == meaning(state._rule.pos_label):
-        return state  # It is the value that marks a row as having a label.
+        return (
+            state  # `pos_label` names no class, but the value that marks a row as having a class.
+        )
     if wanted is None or not state.classes:
         return state
-    place = label_column_named(wanted, list(map(str, state.classes)))
-    if place is None:
-        place = _element_named(wanted, state.classes)
-    if place is None:
-        place = class_named(wanted, state.classes)
-    return rows_of_class(state, state.classes[place])
+    class_index = label_column_named(wanted, list(map(str, state.classes)))
+    if class_index is None:
+        class_index = _index_of_list_element(wanted, state.classes)
+    if class_index is None:
+        class_index = class_named(wanted, state.classes)
+    return rows_of_class(state, state.classes[class_index])
 
 
-def _element_named(wanted: object, classes: Sequence[Label]) -> int | None:
-    """Return the place that a number names, if the classes are called after a list's elements.
+def _index_of_list_element(wanted: object, classes: Sequence[Label]) -> int | None:
+    """Return the index of the class whose name ends in `[wanted]`, or None if there is none.
 
-    >>> _element_named("1", ["p[0]", "p[1]"]), _element_named(1, ["cat", "dog"])
+    >>> _index_of_list_element("1", ["p[0]", "p[1]"]), _index_of_list_element(1, ["cat", "dog"])
     (1, None)
     """
-    for place, label in enumerate(classes):
+    for index, label in enumerate(classes):
         if str(label).endswith(f"[{meaning(wanted)}]"):
-            return place
+            return index
     return None
 
 
-def _with_a_column_of_labels(query: Query, given: ClassScores, wanted: object) -> Query:
-    """Each class has a column of labels. A `pos_label` that names no class is a value in those."""
+def _narrow_with_label_per_class(query: Query, class_scores: ClassScores, wanted: object) -> Query:
+    """Return the query of the wanted class, where each class has a column of labels.
+
+    If `wanted` names none of those columns, it is the value that marks a positive in all of them,
+    and the query is returned as it is.
+    """
     label_columns = query.label_columns
-    place = label_column_named(wanted, label_columns)
-    if place is None:
+    class_index = label_column_named(wanted, label_columns)
+    if class_index is None:
         return query
-    score_columns = columns_for(given, label_columns)
-    score = f"{score_columns[0]}[{place}]" if is_one_list(given) else score_columns[place]
-    return query.without(_OF_CLASSES).but(label=label_columns[place], score=score)
+    score_columns = columns_for(class_scores, label_columns)
+    if is_one_list(class_scores):
+        score_column = f"{score_columns[0]}[{class_index}]"
+    else:
+        score_column = score_columns[class_index]
+    return query.without(_CLASS_OPTIONS).but(label=label_columns[class_index], score=score_column)
 
 
-def _with_all_labels(query: Query, given: ClassScores, wanted: object) -> Query:
-    """One column has each row's class, or its list of tags or of flags."""
-    score_columns = columns_for(given, ())
-    head = _first_rows(query, score_columns, is_one_list(given))
-    kind = kind_of_lists(query, None, head)
-    if is_one_list(given):
-        width = lists.scores_in_each_list(head) if head else _width_to_hold(wanted)
-        score_columns = [f"{score_columns[0]}[{place}]" for place in range(width)]
+def _narrow_with_one_label_column(query: Query, class_scores: ClassScores, wanted: object) -> Query:
+    """Return the query of the wanted class, where one column has the classes, tags or flags."""
+    score_columns = columns_for(class_scores, ())
+    are_in_one_list = is_one_list(class_scores)
+    head = _first_rows(query, score_columns, are_in_one_list)
+    label_lists = kind_of_lists(query, None, head)
+    if are_in_one_list:
+        length = lists.scores_in_each_list(head) if head else _shortest_list_with(wanted)
+        score_columns = [f"{score_columns[0]}[{index}]" for index in range(length)]
 
     classes: Sequence[Label]
-    if isinstance(given, Mapping):
-        classes = list(given)
+    if isinstance(class_scores, Mapping):
+        classes = list(class_scores)
     else:
         rule = query.without(["pos_label"]).template()._rule
-        labels = labels_in_head(head, rule, kind, score_columns) or [wanted]
+        labels = labels_in_head(head, rule, label_lists, score_columns) or [wanted]
         classes = classes_of(score_columns, labels)
-        require_clear_numbering(
-            score_columns, [] if kind == "flags" else list(map(meaning, labels))
-        )
-    place = class_named(wanted, classes)
+        label_meanings = [] if label_lists == "flags" else list(map(meaning, labels))
+        require_clear_numbering(score_columns, label_meanings)
+    class_index = class_named(wanted, classes)
 
-    binary = query.without(_OF_CLASSES).but(score=score_columns[place])
-    if kind == "flags" and head is not None:
-        return binary.but(label=f"{head.names[LABEL]}[{place}]")
-    return binary.but(pos_label=classes[place], multilabel=kind == "tags")
+    binary = query.without(_CLASS_OPTIONS).but(score=score_columns[class_index])
+    if label_lists == "flags" and head is not None:
+        return binary.but(label=f"{head.names[LABEL]}[{class_index}]")
+    return binary.but(pos_label=classes[class_index], multilabel=label_lists == "tags")
 
 
 def _first_rows(query: Query, score_columns: list[str], are_in_one_list: bool) -> RawBatch | None:
-    """Return the first labels and scores, unless a look would use them up or there are none."""
-    plain = query.without([*_OF_CLASSES, "by", "every"])
+    """Return the first batch of labels and scores.
+
+    The result is None if the log is empty, lacks those columns, or can be read only once.
+    """
+    ungrouped = query.without([*_CLASS_OPTIONS, "by", "every"])
     if are_in_one_list:
-        columns = plain.columns(score_columns[0], ALL_SCORES)
+        columns = ungrouped.columns(score_columns[0], ALL_SCORES)
     else:
-        columns = plain.columns(score_columns)
+        columns = ungrouped.columns(score_columns)
     try:
-        with scanning(plain) as scan:
-            return None if scan.why_one_pass else scan.peek(columns)[1]
+        with scanning(ungrouped) as scan:
+            if scan.why_one_pass:
+                return None
+            _columns, head = scan.peek(columns)
+            return head
     except InputError:  # An estimate needs no labels. Any other scan says what is wrong.
         return None
 
 
-def _width_to_hold(wanted: object) -> int:
-    """Return how long a list of scores must be to have a class, as its classes count from 0."""
-    place = meaning(wanted)
-    return place + 1 if isinstance(place, int) and place >= 0 else 1
+def _shortest_list_with(wanted: object) -> int:
+    """Return how long a list of scores must be to have the wanted class, counting from class 0."""
+    index = meaning(wanted)
+    return index + 1 if isinstance(index, int) and index >= 0 else 1

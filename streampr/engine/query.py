@@ -1,4 +1,11 @@
-"""What a log's options mean: its groups, its filter, its times, its columns and its template."""
+"""`Query`: a `Log` with its options parsed into groups, a filter, times, columns and a template.
+
+Every question makes a `Query` of the user's log, derives others from it with `but` and `without`,
+and hands it to `scanning`. The word means a query as in a database. The option `query=` is
+something else: the column of search queries in a ranking, which is `log.groups.query`.
+
+A *template* is an empty accumulator of one curve, which is copied for each group and each class.
+"""
 
 import math
 import re
@@ -6,7 +13,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, tzinfo
 from functools import cached_property
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 from dateutil.relativedelta import relativedelta
 
@@ -54,35 +61,61 @@ from streampr.sources.files import File
 from streampr.sources.log import Log
 from streampr.sources.raw_batches import Partition
 
-_USUAL_RESOLUTION = 2048
+_DEFAULT_RESOLUTION = 2048
+"""The resolution of a histogram if the options give none. It is the default of `HistogramPR`."""
+_ZERO_DURATION = re.compile(r"[0.:]+ *[a-z]*")
+"""Matches the ways to write no time at all, such as "0", "0d" and "0:00:00"."""
+
+
+class IdColumns(NamedTuple):
+    """The columns that make up a row's id. A join by position has no such columns."""
+
+    in_predictions: Roles
+    in_labels: Roles
+
+
+class TimeRange(NamedTuple):
+    """Epoch seconds from `start` up to, but not including, `end`. An open side is infinite."""
+
+    start: float
+    end: float
 
 
 class Query:
-    """A `Log` whose options have been read. Making one raises if an option cannot be read."""
+    """A `Log` whose options have been parsed. Its files are listed when they are first needed."""
 
     def __init__(self, log: Log) -> None:
+        """Parse the log's options, and raise an `InputError` if any of them is invalid."""
         self.log = log
         self.term_of_predictions: str | None = None
         """In a log of events, the term of `where` that tells predictions from labels."""
         self.chosen_class: object = None
-        """If the query was one of several classes, the one that it has been narrowed to."""
+        """The class that `about_one_class` has narrowed a query of several classes to, if any."""
         self.zone = as_zone(log.groups.timezone)
-        self.grouping = _grouping(log, self.zone)
-        self.where = _where(log.filter.where, self.zone)
-        self.since = self._moment(log.filter.since, "start")
-        self.until = self._moment(log.filter.until, "end")
-        self.waiting = _as_maturity(log.filter.maturity)
-        """The maturity in seconds, or 0."""
-        self.now = self._moment(log.filter.as_of, "day to replay")
+        self.grouping = _grouping_of(log, self.zone)
+        self.where = _parse_conditions(log.filter.where, self.zone)
+        self.since = self._parse_moment(log.filter.since, "start")
+        self.until = self._parse_moment(log.filter.until, "end")
+        self.waiting = _maturity_in_seconds(log.filter.maturity)
+        """The option `maturity` in seconds, or 0 if it is not given."""
+        self.now = self._parse_moment(log.filter.as_of, "day to replay")
+        """The option `as_of`. `Scan.as_of` has the moment that a scan really uses."""
         self.bytes = as_bytes(log.resources.memory)
+        """The option `memory` in bytes, or infinity if there is no limit."""
         if log.resources.threads is not None:
             as_count(log.resources.threads, "number of threads", 1, threads.MAX_THREADS)
-        self.template()
+        self.template()  # Making an accumulator checks the options for labels and the resolution.
+
+    # Queries that are derived from this query.
 
     def but(
         self, partitions: Sequence[Partition] | None = None, **changes: Unpack[LogOptions]
     ) -> "Query":
-        """Return a query of the same files, or of only some partitions, with other options."""
+        """Return a copy of the query with some options changed.
+
+        If `partitions` are given, they replace all of the query's files, frames and accumulators.
+        The log of labels stays the same.
+        """
         query = self.with_options(changes)
         if partitions is not None:
             query.partitions = list(partitions)
@@ -90,19 +123,20 @@ class Query:
         return query
 
     def with_options(self, changes: Mapping[str, object]) -> "Query":
-        """Return a query of the same files, with options that go before its own."""
-        return self._of_same_files(self.log.given | dict(changes))
+        """Return a query of the same files, in which these options override the given options."""
+        return self._with_only_options(self.log.given | dict(changes))
 
     def without(self, names: Collection[str]) -> "Query":
         """Return a query of the same files, with some options back at their defaults."""
         kept = {name: value for name, value in self.log.given.items() if name not in names}
-        return self._of_same_files(kept)
+        return self._with_only_options(kept)
 
-    def _of_same_files(self, options: Mapping[str, object]) -> "Query":
+    def _with_only_options(self, options: Mapping[str, object]) -> "Query":
+        """Return a query with exactly these options, which does not list the files again."""
         query = Query(Log.of((), options))
         query.partitions = self.partitions
-        is_joined = self.labels and not isinstance(query.log.label_source, LabelsInLog)
-        query.labels = self.labels if is_joined else []
+        is_still_joined = self.labels and not isinstance(query.log.label_source, LabelsInLog)
+        query.labels = self.labels if is_still_joined else []
         query.accumulators = self.accumulators
         query.title = self.title
         query.term_of_predictions = self.term_of_predictions
@@ -110,95 +144,116 @@ class Query:
         return query
 
     def with_labels_of(self, rule: LabelRule) -> "Query":
-        """Return the query with the labels that an accumulator or a template has named."""
+        """Return a query that takes from an accumulator's rule the label options that it lacks.
+
+        Only a join needs this, as it judges the labels by the query's options. A query without a
+        log of labels is returned as it is.
+        """
         if not self.labels:
             return self
-        named = self.log.meaning
+        given = self.log.meaning
         return self.but(
-            pos_label=rule.pos_label if named.pos_label is None else named.pos_label,
-            ignore_label=rule.ignore_label if named.ignore_label is None else named.ignore_label,
-            min_label=rule.min_label if named.min_label is None else named.min_label,
+            pos_label=rule.pos_label if given.pos_label is None else given.pos_label,
+            ignore_label=rule.ignore_label if given.ignore_label is None else given.ignore_label,
+            min_label=rule.min_label if given.min_label is None else given.min_label,
         )
+
+    # The sources.
 
     @cached_property
     def accumulators(self) -> list[Accumulator]:
+        """The accumulators that were given as sources, in place of files or beside them."""
         return accumulators_in(self.log)
 
     @cached_property
     def partitions(self) -> list[Partition]:
-        """The files and frames, state files among them."""
+        """The files and frames, including any state files."""
         return partitions_in(self.log)
 
     @cached_property
     def labels(self) -> list[Partition]:
-        """The log of labels, or of positives. States alone are joined to nothing."""
+        """The partitions of `labels=` or `positives=`. Empty if the sources are only states."""
         return label_partitions_of(self.log) if without_states(self.partitions) else []
 
     @property
     def files(self) -> list[File]:
+        """The files of the predictions, and then the files of the labels."""
         return [part for part in (*self.partitions, *self.labels) if isinstance(part, File)]
 
     @property
     def is_joined_to_itself(self) -> bool:
-        """Whether the predictions' own files are the log of labels, as in a log of events."""
+        """Whether the labels are joined from the predictions' files, as in a log of events."""
         if self.term_of_predictions is not None:
             return True
-        of_labels = {part.path for part in self.labels if isinstance(part, File)}
-        return any(isinstance(part, File) and part.path in of_labels for part in self.partitions)
+        label_paths = {part.path for part in self.labels if isinstance(part, File)}
+        return any(isinstance(part, File) and part.path in label_paths for part in self.partitions)
 
     @cached_property
     def title(self) -> str:
+        """What a result calls the log."""
         return title_of(self.log)
 
     # The accumulator.
 
     def rule_over(self, rule: LabelRule) -> LabelRule:
-        """Return a rule with whatever the options say of labels and scores in place of its own."""
-        named = self.log.meaning
-        pos_label = rule.pos_label if named.pos_label is None else _typed(named.pos_label)
-        ignored = rule.ignore_label if named.ignore_label is None else _typed(named.ignore_label)
+        """Return `rule`, overridden by whatever the options say about labels and scores."""
+        given = self.log.meaning
+        pos_label = _option_or_default(given.pos_label, rule.pos_label)
+        ignore_label = _option_or_default(given.ignore_label, rule.ignore_label)
+        negative_rate = _option_or_default(given.negative_rate, rule.negative_rate)
+        min_label = _option_or_default(given.min_label, rule.min_label)
+        lower_is_positive = given.lower_is_positive or rule.lower_is_positive
+
         is_multiclass = self.log.columns.class_scores is not None and not self.label_columns
-        if is_multiclass and pos_label is None and ignored == 1:
-            pos_label = 0  # Each class is positive in turn, so this only frees label 1.
-        return LabelRule.of(
-            pos_label,
-            ignored,
-            named.lower_is_positive or rule.lower_is_positive,
-            rule.negative_rate if named.negative_rate is None else _typed(named.negative_rate),
-            rule.min_label if named.min_label is None else _typed(named.min_label),
-        )
+        if is_multiclass and pos_label is None and ignore_label == 1:
+            # The default positive label, 1, could not be ignored. Each class is positive in turn,
+            # so naming another positive label has no other effect.
+            pos_label = 0
+        return LabelRule.of(pos_label, ignore_label, lower_is_positive, negative_rate, min_label)
 
     def template(self, cuts: Sequence[float] = (), given: Buffered | None = None) -> Buffered:
-        """Return an empty accumulator of the kind that the options, or a template, ask for."""
+        """Return an empty accumulator of one curve, with the settings that the options ask for.
+
+        Args:
+            cuts: The thresholds that stay exact if the options ask for a histogram.
+            given: The user's template, whose kind and settings hold unless the options override
+                them. The default is an `ExactPR`.
+        """
         template = ExactPR() if given is None else as_template(given)
         settings = self.rule_over(template._rule).settings
         if not self.log.resources.is_binned:
             return template._empty_copy(**settings)
         resolution = self.log.resources.resolution
-        return HistogramPR(
-            _USUAL_RESOLUTION if resolution is None else resolution, cuts, **settings
-        )
+        if resolution is None:
+            resolution = _DEFAULT_RESOLUTION
+        return HistogramPR(resolution, cuts, **settings)
 
     # The columns.
 
     def columns(
         self, scores: ColumnName | Sequence[ColumnName] | None = None, role: Role = SCORE
     ) -> Roles:
-        """Return the columns of rows that have these scores, or those of the option `score`."""
+        """Return the columns that an accumulator needs: labels, scores, groups and any extras.
+
+        Args:
+            scores: The column or columns of scores. The default is the option `score`.
+            role: The role of those columns. It is `ALL_SCORES` for one column of lists.
+        """
         named = self.log.columns
         columns = by_role(LABEL, self.label_columns or named.label)
         columns |= by_role(role, named.score if scores is None else scores)
-        others = {WEIGHT: named.weight, TIME: named.time, UNIT: named.units, AMOUNT: named.amounts}
-        columns |= {role: name for role, name in others.items() if name is not None}
+        extras = {WEIGHT: named.weight, TIME: named.time, UNIT: named.units, AMOUNT: named.amounts}
+        columns |= {extra: name for extra, name in extras.items() if name is not None}
         return columns | by_role(GROUP, self.log.groups.columns)
 
     @cached_property
     def class_scores(self) -> ClassScores | None:
+        """The option `class_scores`, parsed. None unless there are several classes."""
         return as_class_scores(self.log.columns.class_scores)
 
     @property
     def label_columns(self) -> list[str]:
-        """The columns of labels, if there is one for each class."""
+        """The columns of labels if each class has a column, and otherwise an empty list."""
         label = self.log.columns.label
         if isinstance(label, tuple):
             return list(label)
@@ -209,23 +264,26 @@ class Query:
     @property
     def positive_tag(self) -> object:
         """If one class is judged and the labels are lists of tags, that class. Otherwise None."""
-        is_of_one_tag = self.log.columns.multilabel and self.class_scores is None
-        return self.log.meaning.pos_label if is_of_one_tag else None
+        judges_one_tag = self.log.columns.multilabel and self.class_scores is None
+        return self.log.meaning.pos_label if judges_one_tag else None
 
     @property
-    def id_columns(self) -> tuple[Roles, Roles]:
-        """The columns of the id in the predictions, and in the labels. By position, none."""
-        pairs = [name.split("=", 1) for name in self.log.label_source.id]
-        in_predictions = by_role(ID, [pair[0] for pair in pairs])
-        in_labels = by_role(ID, [pair[-1] for pair in pairs])
-        return in_predictions, in_labels
+    def id_columns(self) -> IdColumns:
+        """The option `id`, in which "a=b" names column a of the predictions and b of the labels."""
+        in_predictions = []
+        in_labels = []
+        for option in self.log.label_source.id:
+            prediction_column, equals_sign, label_column = option.partition("=")
+            in_predictions.append(prediction_column)
+            in_labels.append(label_column if equals_sign else prediction_column)
+        return IdColumns(by_role(ID, in_predictions), by_role(ID, in_labels))
 
     @property
-    def probability(self) -> Roles:
-        """The column of sampling probabilities, which need not be there unless it is named."""
-        named = self.log.columns.sampling_probability
-        if named is not None:
-            return {SAMPLING_PROBABILITY: named}
+    def probability_column(self) -> Roles:
+        """The column of sampling probabilities, which is optional unless the user has named it."""
+        name = self.log.columns.sampling_probability
+        if name is not None:
+            return {SAMPLING_PROBABILITY: name}
         if self.log.filter.unlabelled == "skip":
             return {}
         return {SAMPLING_PROBABILITY.optional: DEFAULT_COLUMN}
@@ -234,13 +292,13 @@ class Query:
 
     @property
     def where_of_predictions(self) -> Where:
-        """The condition that every prediction passes, whatever the filter."""
+        """The condition that selects all predictions. Only a log of events has other rows too."""
         term = self.term_of_predictions
-        return _where([] if term is None else [term], self.zone)
+        return _parse_conditions([] if term is None else [term], self.zone)
 
     @cached_property
     def meaning(self) -> tuple[str, ...]:
-        """The terms of `where`, in one spelling for each meaning."""
+        """The terms of `where` in their canonical spelling, by which two filters are compared."""
         if not self.where.terms:
             return ()
         from streampr.engine.meaning import terms_of  # Only a filter needs comparisons.
@@ -249,75 +307,86 @@ class Query:
 
     @property
     def is_filtered(self) -> bool:
+        """Whether `where`, `since`, `until`, `maturity` or `as_of` may leave out some rows."""
         return bool(self.where.terms or self.has_ends or self.waiting or self.now is not None)
 
     @property
     def has_ends(self) -> bool:
-        """Whether the rows have a start or an end."""
+        """Whether `since` or `until` is given."""
         return self.since is not None or self.until is not None
 
     @property
     def counts_back(self) -> bool:
-        """Whether the start or the end is a duration before the log's latest time."""
+        """Whether `since` or `until` is a duration, to be counted back from the log's last time."""
         return isinstance(self.since, relativedelta) or isinstance(self.until, relativedelta)
 
     @property
-    def fixed_times(self) -> tuple[float, float]:
-        """The start and the end, as far as they are known before the log is read."""
+    def fixed_times(self) -> TimeRange:
+        """`since` and `until` as known before the log is read. A duration leaves its side open."""
         start = self.since if isinstance(self.since, float) else -math.inf
         end = self.until if isinstance(self.until, float) else math.inf
-        return start, end
+        return TimeRange(start, end)
 
-    def times_before(self, latest: float, zone: tzinfo = UTC) -> tuple[float, float]:
-        """Return the start and the end, with any duration counted back from the latest time."""
+    def times_before(self, latest: float, zone: tzinfo = UTC) -> TimeRange:
+        """Return `since` and `until`, with any duration counted back from the time `latest`."""
         start = -math.inf if self.since is None else as_seconds(self.since, latest, zone)
         end = math.inf if self.until is None else as_seconds(self.until, latest, zone)
-        return start, end
+        return TimeRange(start, end)
 
-    def _moment(self, given: object, name: str) -> Moment | None:
-        if given is None:
+    def _parse_moment(self, value: object, name: str) -> Moment | None:
+        """Return an option as a time or a duration, or None. `name` is its word in messages."""
+        if value is None:
             return None
-        return as_moment(given, name, self.zone, self.log.format.time_format)
+        return as_moment(value, name, self.zone, self.log.format.time_format)
 
     # The labels.
 
     @property
     def unlabelled_are_negative(self) -> bool:
+        """Whether a row without a label is a negative, as it is beside a log of positives."""
         lists_positives = isinstance(self.log.label_source, ListedPositives)
         return lists_positives or self.log.filter.unlabelled == "negative"
 
     @property
     def labels_may_change(self) -> bool:
-        """Whether a later night could give a row another label. A maturity says it will not."""
-        has_other_labels = bool(self.labels) or self.now is not None
-        return has_other_labels and self.log.filter.maturity is None
+        """Whether a later run could give a row another label. A maturity says that it will not."""
+        labels_can_arrive_later = bool(self.labels) or self.now is not None
+        return labels_can_arrive_later and self.log.filter.maturity is None
 
     @property
     def lacks_maturity(self) -> bool:
-        """Whether rows that have times would count as negatives, however young they are."""
+        """Whether unlabelled rows with times would count as negatives, however young they are."""
         has_times = self.log.columns.time is not None
         return self.unlabelled_are_negative and has_times and self.log.filter.maturity is None
 
     def refuse_missed(self, question: str) -> None:
-        """Raise if a question that goes by each row's score is given positives without one."""
+        """Raise if `unmatched="missed"` is given to a question that needs every row's score.
+
+        `question` is the subject of the message, such as "A rolling window".
+        """
         if self.log.label_source.unmatched == "missed":
             cause = f"{question} needs a score for every row, and a missed positive has none."
             raise InputError(cause, 'Give `unmatched="skip"`.')
 
     def refuse_classes(self, question: str) -> None:
-        """Raise if a question that takes one column of scores is given several classes."""
+        """Raise if several classes are given to a question that takes one column of scores.
+
+        `question` is the subject of the message.
+        """
         if self.class_scores is not None:
             cause = f"{question} is about one class against the rest."
             raise InputError(cause, "Name that class with `pos_label=`.")
 
 
-def _grouping(log: Log, zone: tzinfo) -> Grouping | None:
+def _grouping_of(log: Log, zone: tzinfo) -> Grouping | None:
+    """Return the columns and the periods that the log is grouped by, or None without groups."""
     groups = log.groups
-    named = {name.casefold() for name in groups.by}
+    by_names = {name.casefold() for name in groups.by}
+    # A column of `bins` counts only once it is in `by`, where `with_ranges` puts it.
     grouping = Grouping(
         by=groups.columns,
         has_queries=groups.query is not None,
-        ranges=tuple(ranges for ranges in groups.bins if ranges.column.casefold() in named),
+        ranges=tuple(ranges for ranges in groups.bins if ranges.column.casefold() in by_names),
     )
     if groups.every is None:
         return grouping if grouping.by else None
@@ -325,19 +394,24 @@ def _grouping(log: Log, zone: tzinfo) -> Grouping | None:
     return replace(grouping, time=str(log.columns.time), every=every, timezone=str(zone))
 
 
-def _where(conditions: Sequence[str], zone: tzinfo) -> Where:
+def _parse_conditions(conditions: Sequence[str], zone: tzinfo) -> Where:
+    """Return the filter that requires all these conditions. Without any, every row passes."""
     if not conditions:
-        return Where(AllOf(()), {}, ())
+        return Where(condition=AllOf(()), columns={}, terms=())
     from streampr.engine.where import parse_where  # Here, as sqlglot is slow to import.
 
     return parse_where(conditions, zone)
 
 
-def _as_maturity(maturity: object) -> float:
-    is_zero = maturity is None or re.fullmatch(r"[0.:]+ *[a-z]*", str(maturity))
-    return 0.0 if is_zero else as_duration(maturity, "maturity")
+def _maturity_in_seconds(maturity: object) -> float:
+    """Return the option `maturity` in seconds. Unlike other durations, it may be 0."""
+    if maturity is None or _ZERO_DURATION.fullmatch(str(maturity)):
+        return 0.0
+    return as_duration(maturity, "maturity")
 
 
-def _typed(value: object) -> object:
-    """Return the text of a flag as the number that it spells, and any other value as it is."""
-    return as_number_if_any(value) if isinstance(value, str) else value
+def _option_or_default(option: object, default: object) -> object:
+    """Return an option, or the default if it is None. Text that spells a number is converted."""
+    if option is None:
+        return default
+    return as_number_if_any(option) if isinstance(option, str) else option

@@ -1,4 +1,8 @@
-"""Settling the option `bins`: its columns become groups, and its quantiles become edges."""
+"""Completes the option `bins`, which groups rows by ranges of a numeric column.
+
+The user gives either the *edges* between the ranges, or a number of quantiles. Before a question
+scans its log, `with_ranges` adds the columns to `by`, and turns any quantiles into edges.
+"""
 
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -23,142 +27,167 @@ _SAMPLE_SIZE = 500_000
 """The quantiles of so many random rows are within 0.15% of the rows of where they belong."""
 _ROUNDING_SHARE = 0.01
 """Rounding an edge may move this share of one range's rows to the next range."""
+_DIGITS_OF_FLOAT = 17
+"""So many significant digits give any float64 exactly, so only fewer digits round it."""
 
 
 def with_ranges(query: Query, stack: ExitStack, saved: Grouping | None = None) -> Query:
-    """Return a query that is grouped by its ranges too, and that has the edges of any quantiles.
+    """Return a query that is also grouped by the columns of `bins`, and has edges for them.
 
-    The quantiles are those of the `saved` groups, if the rows are to be added to some. Otherwise
-    they take a pass over the log, for which a pipe is copied for as long as the `stack`.
+    Args:
+        query: The query as the user gave it.
+        stack: Keeps the copy of a pipe, if finding quantiles takes a pass over the log.
+        saved: The groups of the state that the rows will be added to. Their edges are reused.
     """
     groups = query.log.groups
     if not groups.bins:
         return query
-    named = {name.casefold() for name in groups.by}
-    added = [ranges.column for ranges in groups.bins if ranges.column.casefold() not in named]
+    by_names = {name.casefold() for name in groups.by}
+    added = [ranges.column for ranges in groups.bins if ranges.column.casefold() not in by_names]
     query = query.but(by=[*groups.by, *added])
     if saved is not None and saved.names:
         return with_saved_ranges(query, saved)
     has_states = query.accumulators or state_files(query.partitions)
-    if has_states:  # Whatever opens the states will give the query their edges.
+    if has_states:  # `states.py` gives the query their edges when it opens them.
         return query
-    return _with_quantiles(query, stack)
+    return _with_quantile_edges(query, stack)
 
 
 def with_saved_ranges(query: Query, saved: Grouping) -> Query:
-    """Return a query that cuts columns as some saved groups do, unless it has edges of its own."""
+    """Return a query that cuts columns as some saved groups do, except where it gives edges.
+
+    Raise if the query asks for other quantiles than the groups were saved with.
+    """
     asked = {ranges.column.casefold(): ranges for ranges in query.log.groups.bins}
-    settled = {ranges.column.casefold(): ranges for ranges in saved.ranges}
+    ranges_by_name = {ranges.column.casefold(): ranges for ranges in saved.ranges}
     for name, ranges in asked.items():
         if ranges.edges is not None:
-            settled[name] = ranges
-        elif name not in settled or settled[name].quantiles != ranges.quantiles:
+            ranges_by_name[name] = ranges
+        elif name not in ranges_by_name or ranges_by_name[name].quantiles != ranges.quantiles:
             raise InputError(
                 f"The state was not saved with {ranges.quantiles} quantiles of "
                 f"{shown(ranges.column)}.",
                 "Give edges in `bins=`, or replay the logs.",
             )
-    return query.with_options({"bins": list(settled.values()) or None})
+    return query.with_options({"bins": list(ranges_by_name.values()) or None})
 
 
-def _with_quantiles(query: Query, stack: ExitStack) -> Query:
+def _with_quantile_edges(query: Query, stack: ExitStack) -> Query:
+    """Sample the columns that are to be cut at quantiles, and return a query with their edges."""
     bins = query.log.groups.bins
-    wanted = [ranges for ranges in bins if ranges.edges is None]
-    if not wanted:
+    without_edges = [ranges for ranges in bins if ranges.edges is None]
+    if not without_edges:
         return query
+    # The question reads the log again after this pass, so any pipe is first copied to a file.
     labels = rereadable(query.labels, stack)
     query = query.but(rereadable(query.partitions, stack))
     query.labels = labels
     with scanning(query, Resumption(is_quiet=True)) as scan:
-        columns = by_role(GROUP, [ranges.column for ranges in wanted])
-        samples = scan.run_without_labels(_Samples(columns)).samples
+        columns = by_role(GROUP, [ranges.column for ranges in without_edges])
+        samples = scan.run_without_labels(_ColumnSampler(columns)).samples
 
-    settled = {}
-    for ranges, sample in zip(wanted, samples, strict=True):
+    with_edges = {}
+    for ranges, sample in zip(without_edges, samples, strict=True):
         assert ranges.quantiles is not None
         edges = quantile_edges(sample.values(), ranges.quantiles)
-        settled[ranges] = replace(ranges, edges=edges)
-        if len(edges) + 1 < ranges.quantiles:
+        with_edges[ranges] = replace(ranges, edges=edges)
+        range_count = len(edges) + 1
+        if range_count < ranges.quantiles:
             note(
                 f"{ranges.column} has too many equal values for {ranges.quantiles} ranges of one "
-                f"size, and is cut into {len(edges) + 1}."
+                f"size, and is cut into {range_count}."
             )
-    return query.with_options({"bins": [settled.get(ranges, ranges) for ranges in bins]})
+    return query.with_options({"bins": [with_edges.get(ranges, ranges) for ranges in bins]})
 
 
 def quantile_edges(values: Floats, count: int) -> tuple[float, ...]:
-    """Return round numbers that cut values into so many ranges of about one size, or into fewer.
+    """Return round numbers that cut values into `count` ranges of about one size, or into fewer.
 
-    Equal values are never parted, and no range is empty.
+    Of n sorted values, the k-th edge is the value nearest to rank k n / count that differs from the
+    value before it, and is then rounded. So equal values stay together, and no range is empty.
 
     >>> quantile_edges(np.arange(9_999.0), 4), quantile_edges(np.array([0.0] * 9 + [7.0]), 4)
     ((2500.0, 5000.0, 7500.0), (7.0,))
     """
     ordered = np.sort(values[np.isfinite(values)])
-    # An edge can stand only where one value gives way to the next.
-    changes = np.flatnonzero(ordered[1:] > ordered[:-1]) + 1
-    if not len(changes):
+    possible_ranks = np.flatnonzero(ordered[1:] > ordered[:-1]) + 1
+    if not len(possible_ranks):
         return ()
     ideal_ranks = np.arange(1, count) * len(ordered) / count
-    ranks = {int(changes[np.abs(changes - ideal).argmin()]) for ideal in ideal_ranks}
-    slack = _ROUNDING_SHARE * len(ordered) / count
-    edges = {_rounded_edge(ordered, rank, slack) for rank in ranks}
+    ranks = set()
+    for ideal_rank in ideal_ranks:
+        nearest = np.abs(possible_ranks - ideal_rank).argmin()
+        ranks.add(int(possible_ranks[nearest]))
+    rank_tolerance = _ROUNDING_SHARE * len(ordered) / count
+    edges = {_rounded_edge(ordered, rank, rank_tolerance) for rank in ranks}
     return tuple(sorted(edges))
 
 
-def _rounded_edge(ordered: Floats, rank: int, slack: float) -> float:
-    """Return the number of the fewest digits that has about `rank` of the values under it."""
+def _rounded_edge(ordered: Floats, rank: int, rank_tolerance: float) -> float:
+    """Return `ordered[rank]` in the fewest digits that leave about `rank` values under it."""
     exact = float(ordered[rank])
-    for digits in range(1, 17):
+    for digits in range(1, _DIGITS_OF_FLOAT):
         edge = float(f"{exact:.{digits}g}")
         values_under = int(ordered.searchsorted(edge))
-        if abs(values_under - rank) <= slack and 0 < values_under < len(ordered):
-            return edge + 0.0
+        if abs(values_under - rank) <= rank_tolerance and 0 < values_under < len(ordered):
+            return edge + 0.0  # Adding 0 turns -0.0 into 0.0.
     return exact
 
 
 class _ColumnSample:
-    """A random sample of a column: the values that drew the lowest random numbers."""
+    """A uniform random sample of a column, of about `_SAMPLE_SIZE` values.
+
+    This is bottom-k sampling: each value draws a random number, and the values with the lowest
+    draws are kept. Two such samples merge into the sample of all their rows.
+    """
 
     def __init__(self) -> None:
-        self._draws = [np.empty(0)]
-        self._values = [np.empty(0)]
+        self._draw_parts = [np.empty(0)]
+        self._value_parts = [np.empty(0)]
+        """The kept values, in the same places as their draws."""
         self._size = 0
         self._highest_draw = 1.0
+        """A value with a higher draw can no longer get into the sample."""
 
     def values(self) -> Floats:
+        """Return the sampled values."""
         self._trim()
-        return self._values[0]
+        [values] = self._value_parts
+        return values
 
     def offer(self, values: Floats) -> None:
+        """Give some more values their chance to be in the sample."""
         # Seeded by the rows, so that the edges are the same on every run.
-        random = rng_seeded_by(values)
-        draws = random.random(len(values))
+        rng = rng_seeded_by(values)
+        draws = rng.random(len(values))
         is_kept = draws <= self._highest_draw
-        self._take(draws[is_kept], values[is_kept])
+        self._append(draws[is_kept], values[is_kept])
 
     def merge(self, other: "_ColumnSample") -> None:
-        self._take(np.concatenate(other._draws), np.concatenate(other._values))
+        self._append(np.concatenate(other._draw_parts), np.concatenate(other._value_parts))
 
-    def _take(self, draws: Floats, values: Floats) -> None:
-        self._draws.append(draws)
-        self._values.append(values)
+    def _append(self, draws: Floats, values: Floats) -> None:
+        self._draw_parts.append(draws)
+        self._value_parts.append(values)
         self._size += len(draws)
+        # Trimming copies the whole sample, so it waits until the sample has doubled.
         if self._size > 2 * _SAMPLE_SIZE:
             self._trim()
 
     def _trim(self) -> None:
-        draws = np.concatenate(self._draws)
+        """Drop all values but those with the lowest draws, and leave them in one part."""
+        draws = np.concatenate(self._draw_parts)
         if len(draws) > _SAMPLE_SIZE:
             self._highest_draw = float(np.partition(draws, _SAMPLE_SIZE)[_SAMPLE_SIZE])
         is_kept = draws <= self._highest_draw
-        self._draws = [draws[is_kept]]
-        self._values = [np.concatenate(self._values)[is_kept]]
-        self._size = len(self._draws[0])
+        kept_draws = draws[is_kept]
+        self._draw_parts = [kept_draws]
+        self._value_parts = [np.concatenate(self._value_parts)[is_kept]]
+        self._size = len(kept_draws)
 
 
-class _Samples:
-    """The reducer that samples some numeric columns."""
+class _ColumnSampler:
+    """The reducer that draws a random sample from each of some numeric columns."""
 
     def __init__(self, columns: Roles) -> None:
         self.columns = columns
@@ -170,6 +199,6 @@ class _Samples:
                 with raw_batch.locating():
                     sample.offer(as_floats(numbers(raw_batch, role), role))
 
-    def merge(self, other: "_Samples") -> None:
-        for sample, more in zip(self.samples, other.samples, strict=True):
-            sample.merge(more)
+    def merge(self, other: "_ColumnSampler") -> None:
+        for sample, other_sample in zip(self.samples, other.samples, strict=True):
+            sample.merge(other_sample)

@@ -1,4 +1,9 @@
-"""What a scan feeds. A reducer knows nothing of files, filters, joins or where it runs."""
+"""Reducers: the objects that `Scan.run` feeds a log's rows to, and that hold the result.
+
+A reducer knows nothing of files, filters, joins or where it runs. Most questions subclass
+`RowReducer`, which checks the rows and shares the work among threads. A *chunk* is the list of
+consecutive checked batches that one thread works on at a time.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -15,34 +20,50 @@ from streampr.inputs.roles import Roles
 from streampr.sources.raw_batches import RawBatch
 
 CHUNK_SCORES = 1 << 20
+"""The default size of a chunk. Larger chunks take more memory, and smaller chunks more calls."""
+_FULL_CHUNK = 0.9
+"""The share of its size at which a chunk is full, so that it need not overshoot by a batch."""
 
 
 class Reducer(Protocol):
-    """It starts empty and can be pickled. On a cluster each task fills a copy, and those merge."""
+    """What a scan hands its rows to.
+
+    A reducer starts empty and can be pickled. On a cluster each task fills a copy, and the copies
+    are then merged.
+    """
 
     @property
-    def columns(self) -> Roles: ...
+    def columns(self) -> Roles:
+        """The columns that the scan is to read."""
 
-    def add(self, raw_batches: Iterable[RawBatch]) -> None: ...
+    def add(self, raw_batches: Iterable[RawBatch]) -> None:
+        """Consume the batches of a pass, or of one task's part of a pass."""
 
     def merge(self, other: Self) -> None:
-        """Add the rows of another, which is not used again."""
+        """Add the rows of another copy, which is not used again."""
 
 
 AnyReducer = TypeVar("AnyReducer", bound=Reducer)
 Work = TypeVar("Work")
-"""What a reducer has made of a chunk of rows, and has yet to take."""
+"""What `RowReducer.prepare` makes of a chunk, for `RowReducer.take` to add to the result."""
 
 
 class RowReducer(ABC, Generic[Work]):
-    """A reducer of checked rows.
+    """A reducer of checked rows, which does its heavy work on several threads.
 
-    Rows are checked in order on one thread, worked on in chunks by the others, and taken in order
-    again. So errors, notes and results are the same for any number of threads.
+    Each row goes through three steps:
+
+    1. `read` checks the batches in order, on one thread.
+    2. `prepare` works on chunks of the checked batches, on the pool of threads.
+    3. `take` adds what was prepared to the result, in order again.
+
+    So errors, notes and results are the same for any number of threads.
     """
 
     def __init__(self, reader: RowReader, chunk_scores: float | None = None) -> None:
+        """Start without rows. `chunk_scores` is about how many scores a chunk is to have."""
         self.reader = deepcopy(reader)
+        """A copy, since a reader remembers what it has seen, and the caller may use it again."""
         self._chunk_scores = chunk_scores or CHUNK_SCORES
 
     @property
@@ -50,27 +71,33 @@ class RowReducer(ABC, Generic[Work]):
         return self.reader.columns
 
     def add(self, raw_batches: Iterable[RawBatch]) -> None:
-        for prepared in threads.ahead(self.prepare, self._chunks(raw_batches), MOST_SORTS):
+        for prepared in threads.ahead(self.prepare, self._checked_chunks(raw_batches), MOST_SORTS):
             self.take(prepared)
 
     def read(self, raw_batch: RawBatch) -> Checked:
+        """Check a batch, and return its labels, scores and keys as arrays."""
         return self.reader.read(raw_batch)
 
     @abstractmethod
     def prepare(self, chunk: list[Checked]) -> Work:
-        """Do the heavy work on some rows. This runs on any thread, and must change nothing."""
+        """Do the heavy work on a chunk. This runs on any thread, and must change nothing."""
 
     @abstractmethod
-    def take(self, prepared: Work) -> None: ...
+    def take(self, prepared: Work) -> None:
+        """Add what `prepare` made of a chunk to the result."""
 
-    def _chunks(self, raw_batches: Iterable[RawBatch]) -> Iterator[list[Checked]]:
-        chunk, scores = [], 0
+    def _checked_chunks(self, raw_batches: Iterable[RawBatch]) -> Iterator[list[Checked]]:
+        """Check each batch, and yield the checked batches in chunks."""
+        chunk: list[Checked] = []
+        score_count = 0
         for rows in map(self.read, raw_batches):
             chunk.append(rows)
-            scores += sum(len(batch.scores) for batch in rows.batches) + 1
-            if scores >= 0.9 * self._chunk_scores:
+            # The 1 keeps batches without any scores from piling up without end.
+            score_count += sum(len(batch.scores) for batch in rows.batches) + 1
+            if score_count >= _FULL_CHUNK * self._chunk_scores:
                 yield chunk
-                chunk, scores = [], 0
+                chunk = []
+                score_count = 0
         if chunk:
             yield chunk
 
@@ -92,7 +119,7 @@ class AccumulatingReducer(RowReducer[Prepared]):
 
 
 class ReadingOnly(RowReducer[None]):
-    """A reducer that counts nothing, for the sake of what its reader notes."""
+    """A reducer that only checks the rows, for a caller that wants what the `reader` records."""
 
     def prepare(self, chunk: list[Checked]) -> None:
         return None

@@ -1,4 +1,8 @@
-"""Replaying a log into an accumulator."""
+"""`replay`, which streams a log into an accumulator, and the two steps that it consists of.
+
+`settled` completes a query after a look at its logs, and `add_logs` counts the rows. The questions
+take the same two steps, through `analysis/question.py` and `states.py`.
+"""
 
 from contextlib import ExitStack
 from typing import Unpack
@@ -45,13 +49,20 @@ def replay(
     with ExitStack() as stack:
         saved = into._grouping if isinstance(into, Accumulator) else None
         query = settled(Query(Log(source, **options)), stack, saved)
-        return add_logs(query, into, Budget(is_kept=True))[0]
+        pr, _counts = add_logs(query, into, Budget(is_kept=True))
+        return pr
 
 
 def settled(query: Query, stack: ExitStack, saved: Grouping | None = None) -> Query:
-    """Return a query with the columns, the join and the ranges that a look at its logs calls for.
+    """Return the query with the options filled in that depend on what its logs contain.
 
-    The `stack` and the `saved` groups are as for `with_ranges`.
+    Those are the scores of a single class, the join of a log of events, the id of a ranking, and
+    the edges of quantiles.
+
+    Args:
+        query: The query as the user gave it.
+        stack: Keeps the copy of a pipe, if finding quantiles has to read the pipe.
+        saved: The groups of the state that the rows will be added to, whose edges are reused.
     """
     query = about_one_class(query)
     query = joined_to_itself(query)
@@ -62,16 +73,28 @@ def settled(query: Query, stack: ExitStack, saved: Grouping | None = None) -> Qu
 def add_logs(
     query: Query, into: Accumulator | None, budget: Budget
 ) -> tuple[Accumulator, ScanCounts]:
-    """Add the rows that `into` has not yet counted, all of them or none. It may be None."""
+    """Add to `into` the rows that it has not yet counted. After an error, it has none of them.
+
+    Returns:
+        `into`, or a new accumulator if `into` is None, and what the scan left out or joined.
+    """
     require_scannable(query)
     if into is None:
         return first_night(query, budget)
     require_fit(query, into)
     query = query.with_labels_of(into._rule)
-    if not isinstance(into._curve_template, RollingPR):
-        return into, next_night(query, into, budget)
+    if isinstance(into._curve_template, RollingPR):
+        counts = _add_to_rolling_window(query, into, budget)
+    else:
+        counts = next_night(query, into, budget)
+    return into, counts
+
+
+def _add_to_rolling_window(query: Query, into: Accumulator, budget: Budget) -> ScanCounts:
+    """Add all rows in the order of the log. A rolling window keeps no record of counted files."""
     resumption = Resumption(earlier=EarlierNights(totals=into._totals))
     with scanning(query, resumption, ordered=True) as scan:
-        empty, reader, _ = shape_of(scan, into, query.template())
-        into._merge_unchecked(accumulate(scan, reader, empty, budget)[0], NO_ORIGIN)
-    return into, scan.counts
+        shape = shape_of(scan, into, query.template())
+        new_rows, _reader = accumulate(scan, shape.reader, shape.empty, budget)
+        into._merge_unchecked(new_rows, NO_ORIGIN)
+    return scan.counts

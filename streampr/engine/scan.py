@@ -366,7 +366,9 @@ class Scan:
         absent = None if query.log.filter.unlabelled == "skip" else Verdict.IGNORED
         if unsettled or query.unlabelled_are_negative:
             absent = Verdict.NEGATIVE
-        kept, probability = (every_age, {}) if unsettled else (self._filter, query.probability)
+        kept, probability = (
+            (every_age, {}) if unsettled else (self._filter, query.probability_column)
+        )
         probability = probability if LABEL in columns else {}
         selection = partial(
             RowPipeline,
