@@ -1,6 +1,7 @@
-"""Conditions on rows, and how they combine. The conditions on values are in `comparisons.py`.
+"""The tree of conditions that `where.py` makes of a filter, and that `Filter` applies to rows.
 
-There is no "not": the parser turns each condition round.
+This file has the inner nodes, "and" and "or". The leaves are in `comparisons.py`. There is no node
+for "not": the parser negates the leaves, so that `not (a < 1 or b = 2)` is `a >= 1 and b <> 2`.
 """
 
 from collections.abc import Sequence
@@ -15,11 +16,19 @@ from streampr.sources.raw_batches import RawBatch
 
 
 class Condition(Protocol):
-    def holds(self, raw_batch: RawBatch, live: Bools) -> Bools:
-        """Return which of the `live` rows pass. A bad value is an error only in those rows."""
+    """A test that each row passes or fails."""
+
+    def holds(self, raw_batch: RawBatch, candidates: Bools) -> Bools:
+        """Return a mask of the candidate rows that pass. Other rows never pass.
+
+        A value that cannot be compared is an error only in a candidate row.
+        """
 
     def may_hold(self, bounds: RawBatch) -> bool:
-        """Say whether a row within `ReadContext.bounds` could pass. True is always safe."""
+        """Say whether any row that a bounds batch sums up could pass. True is always safe.
+
+        After False, those rows are not read. See `ReadContext.bounds`.
+        """
 
 
 class Where(NamedTuple):
@@ -27,19 +36,24 @@ class Where(NamedTuple):
 
     condition: Condition
     columns: dict[Role, str]
-    """The columns that it names."""
+    """The columns that the condition reads."""
     terms: tuple[str, ...]
     """The parts that `and` joins, as SQL."""
 
 
 @dataclass(frozen=True)
 class AllOf:
+    """SQL's `and`. Each part sees only the rows that passed the parts before it.
+
+    Without any parts, every row passes.
+    """
+
     parts: Sequence[Condition]
 
-    def holds(self, raw_batch: RawBatch, live: Bools) -> Bools:
+    def holds(self, raw_batch: RawBatch, candidates: Bools) -> Bools:
         for part in self.parts:
-            live = part.holds(raw_batch, live)
-        return live
+            candidates = part.holds(raw_batch, candidates)
+        return candidates
 
     def may_hold(self, bounds: RawBatch) -> bool:
         return all(part.may_hold(bounds) for part in self.parts)
@@ -47,12 +61,14 @@ class AllOf:
 
 @dataclass(frozen=True)
 class AnyOf:
+    """SQL's `or`. Each part sees only the rows that failed the parts before it."""
+
     parts: Sequence[Condition]
 
-    def holds(self, raw_batch: RawBatch, live: Bools) -> Bools:
+    def holds(self, raw_batch: RawBatch, candidates: Bools) -> Bools:
         passed = np.zeros(raw_batch.rows, bool)
         for part in self.parts:
-            passed |= part.holds(raw_batch, live & ~passed)
+            passed |= part.holds(raw_batch, candidates & ~passed)
         return passed
 
     def may_hold(self, bounds: RawBatch) -> bool:

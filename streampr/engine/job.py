@@ -150,7 +150,7 @@ class RowPipeline:
             return with_one_tag(raw_batch, self.tag)
 
     def _filtered(self, raw_batches: Iterable[RawBatch], findings: Findings) -> Iterator[RawBatch]:
-        for raw_batch, immature, later in map(self.filter.applied, raw_batches):
+        for raw_batch, immature, later in map(self.filter.apply, raw_batches):
             findings.take_remarks(raw_batch.context)
             findings.passed += raw_batch.rows
             findings.immature += immature

@@ -301,9 +301,10 @@ class Query:
         """The terms of `where` in their canonical spelling, by which two filters are compared."""
         if not self.where.terms:
             return ()
-        from streampr.engine.meaning import terms_of  # Only a filter needs comparisons.
+        # Here, as only a filter needs `comparisons.py`.
+        from streampr.engine.canonical_terms import canonical_terms
 
-        return terms_of(self.where.condition, self.where.columns)
+        return canonical_terms(self.where.condition, self.where.columns)
 
     @property
     def is_filtered(self) -> bool:

@@ -246,7 +246,7 @@ class MissedPositives:
             if self.of_queries is not None:
                 raw_batch = self.of_queries.added_to(raw_batch)
             if kept and raw_batch.rows:
-                raw_batch = kept.applied(raw_batch)[0]
+                raw_batch = kept.apply(raw_batch).raw_batch
             if raw_batch.rows:
                 yield raw_batch
 

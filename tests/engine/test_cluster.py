@@ -115,7 +115,7 @@ def test_a_worker_killed_in_the_middle_costs_no_row_and_doubles_none(client, log
 
 
 def test_a_large_parquet_file_is_shared_among_tasks(client, logs, monkeypatch):
-    monkeypatch.setattr(dask, "_SMALLEST_SHARE", 1000)
+    monkeypatch.setattr(dask, "_SMALLEST_SPLIT", 1000)
     rows, tasks = logs[:9000], []
     monkeypatch.setattr(dask, "pairwise", lambda edges: tasks.extend(edges[1:]) or pairwise(edges))
     pr = replay("logs/0.parquet", client=client, where="\"group\" <> 'a'")
