@@ -1,45 +1,47 @@
-"""Labels that are in a log of their own, joined to the predictions by id.
+"""Prepares the join of a log of labels to the predictions, and checks it after the first pass.
 
-A first pass over the predictions' ids finds those that repeat. The labels are then held in a table,
-and each batch of predictions looks its ids up there. If either would pass the limit of memory, the
-ids are split into shares by their fingerprints, and the logs are read once for each share.
+`Scan` has a `Join` if the query has `labels=` or `positives=`. The join takes these steps:
+
+1. A pass over the predictions' ids finds those that repeat (`repeats.py`).
+2. The labels are loaded into a table (`labels.py`).
+3. If the pass that counts the rows cannot tell which labels have a prediction, as under a filter,
+   a pass over all predictions finds that out (`unmatched.py`).
+4. Each batch of predictions looks its ids up in the table (`lookup.py`).
+
+If step 1 or 2 would pass the limit of memory, the ids are split into *shards* by their
+fingerprints, and all steps are taken once for each shard. A *night* is one run that adds rows to a
+saved history.
 """
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
-import pyarrow as pa
 
-from streampr import threads
 from streampr.accumulators.matching import SAMPLE_SIZE, Ids, Matching, lowest
-from streampr.columns.labels import with_labels
+from streampr.engine.columns_from_queries import MISSED_POSITIVE, QueryValueCollector
 from streampr.engine.earlier_nights import EarlierNights
 from streampr.engine.fingerprints import IdShard
-from streampr.engine.labels import (
-    EXAMPLES,
-    LabelLog,
-    Labels,
-    id_at,
-    identified,
-    numbered,
-    without_ids,
-)
+from streampr.engine.labels import LabelLog, LabelTable
+from streampr.engine.lookup import JoinCounts, Lookup
 from streampr.engine.query import Query
-from streampr.engine.query_columns import MISSED_POSITIVE, QueryValues
 from streampr.engine.reducers import AnyReducer
-from streampr.engine.repeats import Earliest, Standing, Suspects, groups_beside_id, within_groups
-from streampr.engine.unmatched import (
-    LabelsOfShare,
-    Matches,
-    MissedPositives,
-    Unmatched,
-    among,
+from streampr.engine.repeats import (
+    EarliestFinder,
+    EarliestPredictions,
+    SuspectFinder,
+    groups_beside_id,
 )
-from streampr.inputs.arrays import Array, Bools, Indices
+from streampr.engine.unmatched import (
+    MatchFinder,
+    MissedPositives,
+    ShardSummary,
+    Unmatched,
+    sampled_ids_in,
+)
+from streampr.inputs.arrays import Bools
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.label_sources import ListedPositives
 from streampr.inputs.labels import Verdict
@@ -47,364 +49,325 @@ from streampr.inputs.roles import (
     GROUP,
     LABEL,
     LABEL_TIME,
-    SAMPLING_PROBABILITY,
     TIME,
     WEIGHT,
     ColumnKind,
-    Role,
     Roles,
     by_role,
     of_kind,
-    without_kind,
 )
 from streampr.notes import warn
-from streampr.sources.raw_batches import CellLocation, Partition, RawBatch
+from streampr.sources.raw_batches import Partition
 
 _SHARE_OF_MEMORY = 1 / 3
 """For the ids as they are collected. Making a table of them takes up to as much again."""
 
 
 class Predictions(Protocol):
-    """The passes over the predictions that a join makes for itself."""
+    """What a join needs of its `Scan`: passes over the predictions alone, and their filter."""
 
     @property
-    def is_filtered(self) -> bool: ...
+    def is_filtered(self) -> bool:
+        """Whether the pass that counts the rows may leave some out."""
 
     @property
-    def filter_columns(self) -> Roles: ...
+    def filter_columns(self) -> Roles:
+        """The columns that the filter reads."""
 
     @property
     def end(self) -> float:
         """The earliest time whose rows are left for a later night."""
 
     def run_filtered(self, reducer: AnyReducer) -> AnyReducer:
-        """Pass over the predictions that pass the condition, whatever their times."""
+        """Pass over the predictions that meet `where`, whatever their times."""
 
-    def run_unfiltered(self, reducer: AnyReducer) -> AnyReducer: ...
-
-
-class _Found(NamedTuple):
-    """Some predictions of one share, once their ids have been looked up."""
-
-    raw_batch: RawBatch
-    """Without the ids, which may be most of its bytes. It counts rows that had none as skipped."""
-    examples: list[object]
-    places: Indices
-    codes: Array
-    repeating: tuple[Indices, RawBatch, Indices] | None
-    """The rows whose ids repeat, those rows with their ids, and their places in `Standing`."""
-
-
-@dataclass
-class JoinCounts:
-    rows: Counter[str] = field(default_factory=Counter)
-    met: dict[IdShard, Bools] = field(default_factory=dict)
-    """For each share, which labels have met a prediction."""
-    examples: list[object] = field(default_factory=list)
-    """The ids of some predictions."""
-    positions: int = 0
-    """In a join by position, the number of predictions before any filter."""
-
-    def numbered(self, raw_batches: Iterable[RawBatch]) -> Iterator[RawBatch]:
-        self.positions = 0
-        for raw_batch in numbered(raw_batches):
-            self.positions += raw_batch.rows
-            yield raw_batch
-
-    def merge(self, other: "JoinCounts") -> None:
-        self.rows += other.rows
-        for share, met in other.met.items():
-            self.met[share] = met | self.met.get(share, met)
-        self.examples = self.examples or other.examples
-
-
-@dataclass(frozen=True)
-class Lookup:
-    """Gives labels to the predictions of one share of the ids."""
-
-    id: Roles
-    """The columns of the predictions' ids. Without any, a row's id is its position."""
-    labels: Labels
-    names: dict[Role, str]
-    """Those of the columns in the log of labels."""
-    distinct: list[str | Verdict]
-    """The labels that the codes of `labels` stand for."""
-    places: dict[str, CellLocation]
-    standing: Standing | None
-    """None if no id repeats."""
-    missed: MissedPositives | None
-
-    @property
-    def why_in_order(self) -> str:
-        """Why one process has to see all the predictions, if it has to."""
-        if not self.id:
-            return "the rows are joined by their positions"
-        if self.standing:
-            return "ids repeat, and only one prediction of each is counted"
-        if self.missed:
-            return "the positives without a prediction are counted once, after all predictions"
-        return "the ids do not fit in its memory at once" * (self.labels.share.parts > 1)
-
-    def wanted(self, columns: Roles) -> Roles:
-        """Return the predictions' columns. Their weight goes before that of the labels."""
-        wanted = without_kind(columns, ColumnKind.LABEL)
-        if SAMPLING_PROBABILITY in self.labels.figures:
-            wanted = without_kind(wanted, ColumnKind.PROBABILITY)
-        if WEIGHT in self.labels.figures and WEIGHT in wanted:
-            wanted[WEIGHT.optional] = wanted.pop(WEIGHT)
-        compared = self.standing.columns if self.standing else {}
-        return {**compared, **wanted, **self.id}
-
-    def joined(
-        self, raw_batches: Iterable[RawBatch], absent: Verdict | None, counts: JoinCounts
-    ) -> Iterator[RawBatch]:
-        """Yield the predictions with their labels. Of an id's in one group, only one stands."""
-        labels = self.labels
-        met = np.zeros(len(labels.codes), bool)
-        counts.met[labels.share] = met[:-1]
-        by_code = self.distinct if absent is None else [*self.distinct, absent]
-        has_stood = np.zeros(len(self.standing or ()), bool)
-        for raw_batch, examples, places, codes, repeating in threads.ahead(
-            self._found, raw_batches
-        ):
-            met[places] = True
-            new = np.ones(raw_batch.rows, bool)
-            if self.standing and repeating:
-                rows, with_ids, slots = repeating
-                new[rows] = ~self.standing.are_repeats(with_ids, slots, has_stood)
-            known = codes < len(self.distinct)
-            matched, distinct = int(np.count_nonzero(new & known)), int(np.count_nonzero(new))
-            counts.rows.update(matched=matched, unlabelled=distinct - matched)
-            counts.rows.update(repeated_predictions=raw_batch.rows - distinct)
-            counts.examples = counts.examples or examples
-
-            (kept,) = np.nonzero(new & known if absent is None else new)
-            columns = {}
-            for role in labels.figures.keys() - raw_batch.columns.keys():
-                columns[role] = pa.array(labels.figures[role][places[kept]])
-            if self.missed and SAMPLING_PROBABILITY in raw_batch.columns | columns:
-                raise InputError(
-                    "The rows have sampling probabilities, and a positive without a prediction "
-                    "cannot be counted beside a sample.",
-                    'Give `unmatched="skip"`.',
-                )
-            skipped = raw_batch.skipped + raw_batch.rows - len(kept)
-            raw_batch = with_labels(raw_batch.take(kept), codes[kept], by_code)
-            yield replace(
-                raw_batch,
-                columns=raw_batch.columns | columns,
-                names=self.names | raw_batch.names,
-                skipped=skipped,
-                label_places=self.places,
-            )
-
-    def _found(self, given: RawBatch) -> _Found:
-        raw_batch, prints = identified(given)
-        share, skipped = self.labels.share, given.skipped + given.rows - raw_batch.rows
-        if share.parts > 1:
-            (rows,) = np.nonzero(share.holds(prints.high))
-            raw_batch, prints = raw_batch.take(rows), prints.take(rows)
-        # What belongs to no share is counted by the first.
-        raw_batch = replace(raw_batch, skipped=0 if share.remainder else skipped)
-        repeating = None
-        if self.standing:
-            slots = self.standing.table.find(within_groups(raw_batch, prints))
-            (rows,) = np.nonzero(slots >= 0)
-            repeating = rows, raw_batch.take(rows), slots[rows]
-        places = self.labels.table.find(prints)
-        examples = [id_at(raw_batch, row) for row in range(min(raw_batch.rows, EXAMPLES))]
-        return _Found(
-            without_ids(raw_batch), examples, places, self.labels.codes.take(places), repeating
-        )
+    def run_unfiltered(self, reducer: AnyReducer) -> AnyReducer:
+        """Pass over all predictions."""
 
 
 class JoinSummary(NamedTuple):
+    """What a join has matched and left out."""
+
     counts: dict[str, int]
-    """Under the keys that `--json` prints."""
+    """The numbers of rows, under the keys that `--json` prints."""
     matching: Matching
+    """The sample of positives that the state keeps, for later nights."""
 
 
 class Join:
+    """The join of one scan. It stays in this process, even if its lookups go to a cluster."""
+
     def __init__(
         self,
         query: Query,
         labels: Sequence[Partition],
+        *,
         as_of: float,
         memory: float,
         history: EarlierNights,
     ) -> None:
-        self._history = history
-        self._id, id_in_labels = query.id_columns
-        self._unmatched = query.log.label_source.unmatched
-        columns = _columns_of_labels(query, id_in_labels)
-        rule, is_of_classes = query.template()._rule, query.class_scores is not None
-        self._log = LabelLog(labels, columns, as_of, query.zone, rule, is_of_classes)
-        self._log.may_be_empty = history.has_nights
-        self._log.is_of_events = query.term_of_predictions is not None
+        """Prepare the join, without reading anything.
+
+        Args:
+            query: The query, with the options of the join.
+            labels: The log of labels, in partitions that can be read again.
+            as_of: Labels that arrived after this time are left out.
+            memory: The limit in bytes, of which the ids get a share.
+            history: What the state that the rows are for already holds.
+        """
         self._query = query
+        self._history = history
+        self._id_columns = query.id_columns.in_predictions
+        """Empty in a join by position."""
+        self._unmatched_option = query.log.label_source.unmatched
         self._limit = memory * _SHARE_OF_MEMORY
-        self._only: Lookup | None = None
-        self._shares: dict[IdShard, LabelsOfShare] = {}
-        self._met_unfiltered: dict[IdShard, Bools] = {}
-        self._waiting: Ids = frozenset()
-        """Labels of the rows that are left for a later night."""
-        self._awaited = history.origin.matching.waiting
-        """Those that earlier nights have left, and that tonight's labels have not yet shown."""
+        self._label_log = LabelLog(
+            labels,
+            _columns_of_labels(query),
+            as_of=as_of,
+            zone=query.zone,
+            rule=query.template()._rule,
+            has_classes=query.class_scores is not None,
+            may_be_empty=history.has_nights,
+            is_log_of_events=query.term_of_predictions is not None,
+        )
+
+        self._only_lookup: Lookup | None = None
+        """If all ids fit in one shard, its lookup, which later passes use again."""
+        self._summaries: dict[IdShard, ShardSummary] = {}
+        self._matched_unfiltered: dict[IdShard, Bools] = {}
+        """For the shards that took step 3, which labels have a prediction."""
+        self._deferred_labels: Ids = frozenset()
+        """A sample of the labels whose rows are left for a later night."""
+        self._expected_labels = history.origin.matching.waiting
+        """The labels that earlier nights deferred, and that tonight's log has not yet shown."""
 
     def lookups(self, columns: Roles, predictions: Predictions) -> Iterator[Lookup]:
-        """Yield a lookup for each share of the ids."""
-        if self._only:
-            yield self._only
+        """Yield a lookup for each shard of the ids, for a reducer that needs these columns.
+
+        The caller should let go of each lookup before it asks for the next.
+        """
+        if self._only_lookup:
+            yield self._only_lookup
             return
-        log, shares = self._log, [IdShard()]
-        while shares:
-            share = shares.pop(0)
-            standing, part = self._standing(share, columns, predictions)
-            labels = log.load(part, self._limit)
-            shares += share.rest(labels.share)
-            self._shares[labels.share] = LabelsOfShare.of(labels, log)
-            self._awaited -= among(self._awaited, labels.table.prints)
-            met = self._match(labels, columns, predictions)
-            missed = None
-            if self._id and self._unmatched == "missed":
-                missed = self._missed(labels, met, columns, predictions)
-            names = {
-                role.required: name or str(role)
-                for role, name in ({LABEL: None} | dict(log.columns)).items()
-            }
-            lookup = Lookup(self._id, labels, names, log.distinct, log.places, standing, missed)
-            self._only = lookup if labels.share.parts == 1 else None
+        pending_shards = [IdShard()]
+        while pending_shards:
+            shard = pending_shards.pop(0)
+            lookup = self._prepare_lookup(shard, columns, predictions)
+            part_that_fitted = lookup.table.shard
+            pending_shards += shard.rest(part_that_fitted)
+            if part_that_fitted.parts == 1:
+                self._only_lookup = lookup
             yield lookup
-            del lookup, labels, missed  # Or two shares would be held at once.
+            del lookup  # Or two shards would be held at once.
 
-    def _standing(
-        self, share: IdShard, columns: Roles, predictions: Predictions
-    ) -> tuple[Standing | None, IdShard]:
-        """Return the predictions that stand, for as much of a share as fits in the memory."""
-        if not self._id:
-            return None, share
-        identity = {**self._id, **groups_beside_id({**columns, **self._id})}
-        found = predictions.run_filtered(Suspects(identity, share, self._limit))
-        if not len(suspects := found.result()):
-            return None, found.collector.share
+    def _prepare_lookup(self, shard: IdShard, columns: Roles, predictions: Predictions) -> Lookup:
+        """Take steps 1 to 3 for as much of a shard as fits in the memory."""
+        log = self._label_log
+        earliest, part_of_shard = self._find_earliest(shard, columns, predictions)
+        table = log.load(part_of_shard, self._limit)
+        self._summaries[table.shard] = ShardSummary.from_table(table, log)
+        self._expected_labels -= sampled_ids_in(self._expected_labels, table.ids.prints)
+        self._match_unfiltered_if_needed(table, columns, predictions)
+        missed = None
+        if self._id_columns and self._unmatched_option == "missed":
+            missed = self._missed_positives(table, columns, predictions)
+
+        label_columns = {LABEL: None, **log.columns}  # A log of positives has no column of labels.
+        return Lookup(
+            id_columns=self._id_columns,
+            table=table,
+            column_names={role.required: name or str(role) for role, name in label_columns.items()},
+            distinct_labels=log.distinct_labels,
+            label_locations=log.label_locations,
+            earliest=earliest,
+            missed=missed,
+        )
+
+    def _find_earliest(
+        self, shard: IdShard, columns: Roles, predictions: Predictions
+    ) -> tuple[EarliestPredictions | None, IdShard]:
+        """Find the earliest prediction of each id that repeats.
+
+        Returns:
+            Those predictions, or None if no id repeats, and the part of the shard that they cover.
+            That is all of the shard unless its ids passed the limit of memory.
+        """
+        if not self._id_columns:
+            return None, shard
+        identity = {**self._id_columns, **self._group_columns(columns)}
+        suspect_finder = predictions.run_filtered(SuspectFinder(identity, shard, self._limit))
+        suspects = suspect_finder.result()
+        if not len(suspects):
+            return None, suspect_finder.shard
+
         compared = of_kind(columns, ColumnKind.SCORE, ColumnKind.AMOUNT)
-        if WEIGHT in columns:  # It may be in the log of labels.
+        if WEIGHT in columns:  # Optional, since the weights may be in the log of labels.
             compared[WEIGHT.optional] = columns[WEIGHT]
-        if (time := self._query.log.columns.time) is not None:
-            compared |= by_role(TIME, time)
-        earliest = Earliest(identity, compared, suspects, self._query.zone)
-        return predictions.run_filtered(earliest).result(), found.collector.share
+        time_column = self._query.log.columns.time
+        if time_column is not None:
+            compared |= by_role(TIME, time_column)
+        finder = EarliestFinder(identity, compared, suspects, self._query.zone)
+        return predictions.run_filtered(finder).result(), suspect_finder.shard
 
-    def _match(self, labels: Labels, columns: Roles, predictions: Predictions) -> Bools | None:
-        """Say which labels have a prediction, if the pass that counts the rows could not tell."""
+    def _group_columns(self, columns: Roles) -> Roles:
+        """Return a reducer's columns of groups, apart from any that are in the id."""
+        return groups_beside_id({**columns, **self._id_columns})
+
+    def _match_unfiltered_if_needed(
+        self, table: LabelTable, columns: Roles, predictions: Predictions
+    ) -> None:
+        """Take step 3, unless the pass that counts the rows will tell all that is needed."""
         is_kept = self._history.is_kept
-        counts_missed = self._unmatched == "missed"
-        groups = groups_beside_id({**columns, **self._id}) if counts_missed else {}
-        needs_all_rows = predictions.is_filtered and (self._unmatched != "skip" or is_kept)
-        if not self._id or not (needs_all_rows or groups or (counts_missed and is_kept)):
-            return None
-        wanted = {**self._id, **groups}
-        time = self._query.log.columns.time
-        if is_kept and predictions.end < math.inf and time is not None:
-            wanted |= by_role(TIME, time)
-        matches = Matches(wanted, labels.table, predictions.end, self._query.zone)
-        matches = predictions.run_unfiltered(matches)
-        met = self._met_unfiltered[labels.share] = matches.met[:-1]
-        waiting = np.sort(labels.table.prints.high[matches.waits[:-1]])[:SAMPLE_SIZE]
-        self._waiting = lowest(self._waiting.union(waiting.tolist()))
-        return met
+        counts_missed = self._unmatched_option == "missed"
+        # A label whose prediction the filter left out must not look unmatched.
+        uses_unmatched = self._unmatched_option != "skip" or is_kept
+        filter_hides_matches = predictions.is_filtered and uses_unmatched
+        # Counting misses takes a check that no id is in several groups.
+        group_columns = self._group_columns(columns) if counts_missed else {}
+        is_needed = filter_hides_matches or group_columns or (counts_missed and is_kept)
+        if not self._id_columns or not is_needed:
+            return
 
-    def _missed(
-        self, labels: Labels, met: Bools | None, columns: Roles, predictions: Predictions
+        to_read = {**self._id_columns, **group_columns}
+        time_column = self._query.log.columns.time
+        if is_kept and predictions.end < math.inf and time_column is not None:
+            to_read |= by_role(TIME, time_column)
+        finder = MatchFinder(to_read, table.ids, predictions.end, self._query.zone)
+        finder = predictions.run_unfiltered(finder)
+        self._matched_unfiltered[table.shard] = finder.is_matched
+        deferred_sample = np.sort(table.ids.prints.high[finder.is_deferred])[:SAMPLE_SIZE]
+        self._deferred_labels = lowest(self._deferred_labels.union(deferred_sample.tolist()))
+
+    def _missed_positives(
+        self, table: LabelTable, columns: Roles, predictions: Predictions
     ) -> MissedPositives:
-        is_positive = self._shares[labels.share].verdicts == Verdict.POSITIVE.value
+        """Return what will add a shard's unmatched positives to a pass, as rows without a score."""
         groups = self._query.log.groups
-        missed = MissedPositives(self._log, labels, is_positive, met, groups.every is not None)
+        missed = MissedPositives(
+            log=self._label_log,
+            table=table,
+            is_positive=self._summaries[table.shard].verdicts == Verdict.POSITIVE.value,
+            is_matched=self._matched_unfiltered.get(table.shard),
+            has_periods=groups.every is not None,
+        )
         if groups.query is None:
             return missed
-        query_role = GROUP.at(len(groups.by))
-        needed = {**missed.needed(columns), **predictions.filter_columns}
-        lacking = {role: name for role, name in needed.items() if not self._log.has_column(name)}
+
+        # In a ranking, a column that the labels lack can be taken from the label's search query.
+        query_role = GROUP.at(len(groups.by))  # The queries are the last column of groups.
+        needed = {**missed.needed_columns(columns), **predictions.filter_columns}
+        lacking = {
+            role: name for role, name in needed.items() if not self._label_log.has_column(name)
+        }
         if not lacking or query_role in lacking:
             return missed
-        values = QueryValues(query_role, groups.query, lacking, MISSED_POSITIVE)
-        values = predictions.run_unfiltered(values)
-        return replace(missed, of_queries=values.result())
+        collector = QueryValueCollector(query_role, groups.query, lacking, MISSED_POSITIVE)
+        collector = predictions.run_unfiltered(collector)
+        return replace(missed, columns_from_queries=collector.result())
 
-    def verified(self, counts: JoinCounts) -> JoinSummary:
-        """After a pass, refuse logs that do not belong together, and say what was left out."""
-        if not self._id and counts.positions != self._log.rows:
+    def verify(self, counts: JoinCounts) -> JoinSummary:
+        """After a pass, refuse logs that do not belong together, and warn of what was left out."""
+        if not self._id_columns and counts.positions != self._label_log.row_count:
             raise InputError(
-                f"There are {counts.positions:,} predictions and {self._log.rows:,} labels, so "
-                "their positions cannot join them.",
+                f"There are {counts.positions:,} predictions and {self._label_log.row_count:,} "
+                "labels, so their positions cannot join them.",
                 "Check that both logs are whole and that both have a header, or join with `id=`.",
             )
-        met = counts.met | self._met_unfiltered
-        shares = [(self._shares[share], marks) for share, marks in met.items()]
-        unmatched = Unmatched.of(shares, has_unlabelled=counts.rows["unlabelled"] > 0)
-        is_night = self._history.has_nights
-        matching = unmatched.matching
-        if self._id and is_night:
-            matching = self._with_earlier_nights(unmatched, counts)
-        elif self._id and self._unmatched is None:
-            unmatched.require_few(None, self._log, counts.examples)
-        if not is_night and not any(marks.any() for marks in met.values()):
-            self._refuse_strangers(counts)
-        found = {key: counts.rows[key] for key in ("matched", "unlabelled", "repeated_predictions")}
-        found["unmatched_labels"] = int(unmatched.unmatched.sum())
-        found["repeated_labels"] = sum(share.repeats for share, _ in shares)
-        self._remark(found, is_night)
-        return JoinSummary(found, replace(matching, waiting=self._waiting))
+        matched_labels = counts.matched_labels | self._matched_unfiltered
+        unmatched = Unmatched.from_shards(
+            [(self._summaries[shard], is_matched) for shard, is_matched in matched_labels.items()],
+            has_unlabelled=counts.unlabelled > 0,
+        )
 
-    def _with_earlier_nights(self, tonight: Unmatched, counts: JoinCounts) -> Matching:
-        """Return the matching of the whole history, or raise if it could not equal one run."""
-        history, is_checked = self._history, self._unmatched is None
-        if self._awaited:
+        has_history = self._history.has_nights
+        matching = unmatched.matching
+        if self._id_columns and has_history:
+            matching = self._verify_with_history(unmatched, counts)
+        elif self._id_columns and self._unmatched_option is None:
+            unmatched.require_few(self._label_log, counts.example_ids)
+        if not has_history and not any(is_matched.any() for is_matched in matched_labels.values()):
+            self._refuse_disjoint_ids(counts)
+
+        unmatched_count = int(unmatched.unmatched.sum())
+        self._warn_of_left_out(counts, unmatched_count)
+        row_counts = {
+            "matched": counts.matched,
+            "unlabelled": counts.unlabelled,
+            "repeated_predictions": counts.repeated_predictions,
+            "unmatched_labels": unmatched_count,
+            "repeated_labels": sum(self._summaries[shard].repeat_count for shard in matched_labels),
+        }
+        return JoinSummary(row_counts, replace(matching, waiting=self._deferred_labels))
+
+    def _verify_with_history(self, tonight: Unmatched, counts: JoinCounts) -> Matching:
+        """Return the sample of all nights, or raise if the history would differ from one run."""
+        if self._expected_labels:
             raise InputError(
                 "Rows that earlier nights left as immature had labels, which are not in tonight's "
                 "log of labels. Those rows would be counted without them.",
                 "Give the labels of all nights whose rows are still within the maturity, as by "
                 "naming their folder.",
             )
+        history = self._history
+        allows_only_few = self._unmatched_option is None
         if history.lacks_matching:
-            if is_checked and history.cannot_explain(tonight):
-                tonight.require_few(None, self._log, counts.examples)
+            # An earlier release kept no sample, so tonight's unmatched positives are taken for
+            # labels of its rows, unless they are too many for that.
+            if allows_only_few and history.cannot_explain(tonight):
+                tonight.require_few(self._label_log, counts.example_ids)
             positives = tonight.matching.positives
             return replace(tonight.matching, matched=positives, unmatched=frozenset())
-        if self._unmatched == "missed":
+
+        if self._unmatched_option == "missed":
             history.origin.matching.refuse_missing_twice(tonight.matching)
         matching = history.matching_with(tonight.matching)
-        if is_checked:
-            tonight.require_few(matching, self._log, counts.examples)
+        if allows_only_few:
+            tonight.require_few(self._label_log, counts.example_ids, history=matching)
         return matching
 
-    def _refuse_strangers(self, counts: JoinCounts) -> None:
-        """Raise if both logs have ids, and none in common. A filter alone may explain that."""
-        has_seen_all = bool(self._met_unfiltered) or not self._query.is_filtered
-        if counts.examples and self._log.example is not None and has_seen_all:
+    def _refuse_disjoint_ids(self, counts: JoinCounts) -> None:
+        """Given that no label was matched, raise unless an empty log or a filter explains that."""
+        label_id = self._label_log.example_id
+        has_seen_all_predictions = bool(self._matched_unfiltered) or not self._query.is_filtered
+        if counts.example_ids and label_id is not None and has_seen_all_predictions:
             raise InputError(
-                f"No id is in both logs: the predictions have {shown(counts.examples[0])}, "
-                f"and the labels {shown(self._log.example)}."
+                f"No id is in both logs: the predictions have {shown(counts.example_ids[0])}, "
+                f"and the labels {shown(label_id)}.",
+                "Check that `id=` names the same ids in both, and that they are spelt alike.",
             )
 
-    def _remark(self, found: dict[str, int], is_night: bool) -> None:
-        log, words = self._query.log, {}
+    def _warn_of_left_out(self, counts: JoinCounts, unmatched_count: int) -> None:
+        """Give one warning with the counts of rows that the user may not expect to be left over."""
+        log = self._query.log
+        sentences = []
         # Beside a log of positives or a sample, most predictions are meant to have no label.
-        if not isinstance(log.label_source, ListedPositives) and not self._log.has_probabilities:
-            fate = {"skip": ", skipped", "negative": ", counted as negative"}
-            words["unlabelled"] = "Predictions without a label" + fate.get(
-                log.filter.unlabelled or "", ""
-            )
-        if self._id and self._unmatched is None and not is_night:
-            words["unmatched_labels"] = "Labels without a prediction"
-        words["repeated_predictions"] = "Predictions that repeat an id, skipped"
-        if remarks := [f"{words[key]}: {found[key]:,}." for key in words if found[key]]:
-            warn(" ".join(remarks))
+        lists_positives = isinstance(log.label_source, ListedPositives)
+        if counts.unlabelled and not lists_positives and not self._label_log.has_probabilities:
+            subject = "Predictions without a label"
+            if log.filter.unlabelled == "skip":
+                subject += ", skipped"
+            elif log.filter.unlabelled == "negative":
+                subject += ", counted as negative"
+            sentences.append(f"{subject}: {counts.unlabelled:,}.")
+        # With a history, tonight's labels may well belong to the rows of earlier nights.
+        expects_unmatched = self._unmatched_option is not None or self._history.has_nights
+        if unmatched_count and self._id_columns and not expects_unmatched:
+            sentences.append(f"Labels without a prediction: {unmatched_count:,}.")
+        if counts.repeated_predictions:
+            repeated = counts.repeated_predictions
+            sentences.append(f"Predictions that repeat an id, skipped: {repeated:,}.")
+        if sentences:
+            warn(" ".join(sentences))
 
 
-def _columns_of_labels(query: Query, id: Roles) -> Roles:
-    """Return the columns to read from a log of labels. Some may be with the predictions instead."""
-    named, columns = query.log.columns, dict(id)
+def _columns_of_labels(query: Query) -> Roles:
+    """Return the columns to read from the log of labels.
+
+    Weights and sampling probabilities are optional, as they may be with the predictions instead.
+    """
+    named = query.log.columns
+    columns = dict(query.id_columns.in_labels)
     if not isinstance(query.log.label_source, ListedPositives):
         columns |= by_role(LABEL, named.label)
     if named.label_time is not None:

@@ -1,30 +1,32 @@
-"""A log of labels as a table by id."""
+"""Reads a log of labels into a table in which a join looks up each prediction's id.
+
+`Join` makes one `LabelLog`, and loads a `LabelTable` from it for each shard of the ids. `join.py`
+explains shards. A label is held as a *code*: its index in `LabelLog.distinct_labels`. A *place* is
+a row's index in the table. If an id has several rows, its label is kept at the first of its places.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
 from datetime import tzinfo
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from streampr import threads
-from streampr.columns.ids import NO_ID, ids_in
 from streampr.columns.labelling import probabilities_in
-from streampr.columns.labels import (
-    LETTERS,
-    LabelReader,
-    is_no_label,
-    meaning,
-    with_labels,
-)
+from streampr.columns.labels import LETTERS, LabelReader, is_no_label, meaning
 from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.times import label_times
-from streampr.columns.values import as_categorical, as_mask, numbers
+from streampr.columns.values import as_categorical, numbers
 from streampr.engine.fingerprints import Collector, Fingerprints, IdShard, IdTable
+from streampr.engine.row_ids import (
+    EXAMPLE_COUNT,
+    IdentifiedBatch,
+    id_at,
+    identify_rows,
+    with_positions_as_ids,
+)
 from streampr.inputs.arrays import Array, Floats, first
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.labels import LabelRule, Verdict
@@ -42,335 +44,370 @@ from streampr.inputs.roles import (
     Roles,
     of_kind,
 )
-from streampr.sources.fields import python_values
 from streampr.sources.raw_batches import CellLocation, Partition, RawBatch, ReadRequest
 from streampr.sources.reading import has_column, read_raw_batches, remark_on_blanks
 
-EXAMPLES = 3
-"""So many ids of each log are shown in a message."""
 _LOCATED_LABELS = 30
-_FIGURES: dict[Role, Callable[[RawBatch], Floats]] = {
-    WEIGHT: lambda raw_batch: as_floats(numbers(raw_batch, WEIGHT), WEIGHT).astype(np.float64),
-    SAMPLING_PROBABILITY: probabilities_in,
-}
-"""The columns that may stand beside the labels, in place of beside the predictions."""
+"""So many distinct labels have their location kept for errors. Each costs a search of its batch,
+and a column of scores that was given as the labels would have millions."""
+_UNLABELLED = -1
+"""While a batch is read, the code of a row whose label is blank or has not yet arrived."""
 
 
-def identified(raw_batch: RawBatch, *, may_lack: bool = False) -> tuple[RawBatch, Fingerprints]:
-    """Return the rows that have an id, and their fingerprints. Others must be skippable."""
-    parts = {role: ids_in(column) for role, column in _id_columns(raw_batch).items()}
-    known = np.ones(raw_batch.rows, bool)
-    for role, ids in parts.items():
-        if ids.null_count and not may_lack and not raw_batch.context.log.format.skips_missing:
-            row = pc.index(ids.is_null(), True).as_py()
-            remedy = 'Leave such rows out with `missing="skip"`.'
-            raise raw_batch.located(
-                RowError(role, row, raw_batch.columns[role][row].as_py(), NO_ID, remedy)
-            )
-        known &= as_mask(ids.is_valid()) if ids.null_count else True
-    kept = (ids if known.all() else ids.filter(known) for ids in parts.values())
-    prints = reduce(Fingerprints.followed_by, map(Fingerprints.of, kept))
-    return raw_batch if known.all() else raw_batch.take(np.flatnonzero(known)), prints
+class LabelTable(NamedTuple):
+    """The labels of one shard of the ids.
 
+    Each array has an entry for each place, and then one more for an id that has no place.
+    `IdTable.find` gives -1 for such an id, and so indexes that last entry.
+    """
 
-def id_at(raw_batch: RawBatch, row: int) -> object:
-    first, *more = (
-        python_values(column[row : row + 1])[0] for column in _id_columns(raw_batch).values()
-    )
-    return (first, *more) if more else first
-
-
-def numbered(raw_batches: Iterable[RawBatch]) -> Iterator[RawBatch]:
-    """Yield the batches of a whole log, with each row's position as its id."""
-    start = 0
-    for raw_batch in raw_batches:
-        positions = pa.array(np.arange(start, start := start + raw_batch.rows))
-        yield replace(raw_batch, columns=raw_batch.columns | {ID.at(0): positions})
-
-
-def without_ids(raw_batch: RawBatch) -> RawBatch:
-    ids = _id_columns(raw_batch)
-    return replace(
-        raw_batch, columns={r: own for r, own in raw_batch.columns.items() if r not in ids}
-    )
-
-
-def _id_columns(raw_batch: RawBatch) -> dict[Role, pa.Array]:
-    return dict(sorted(of_kind(raw_batch.columns, ColumnKind.ID).items()))
-
-
-class Labels(NamedTuple):
-    """The label of each id in a share. Its columns end in an entry for the ids that have none."""
-
-    share: IdShard
-    table: IdTable
+    shard: IdShard
+    ids: IdTable
     codes: Array
-    """For each place in the table, an index into `LabelLog.distinct`."""
-    figures: dict[Role, Floats]
-    """And those that the log has of its weight, its probability and the time of its arrival."""
+    """Each label's code. The code for no label is `len(LabelLog.distinct_labels)`."""
+    numeric_columns: dict[Role, Floats]
+    """Each label's weight, sampling probability and time of arrival, if the log has them."""
 
 
-class _LabelledRawBatch(NamedTuple):
+class _LabelBatch(NamedTuple):
+    """Some rows of the log of labels. Each array has an entry for each row."""
+
     raw_batch: RawBatch
     prints: Fingerprints
     codes: Array
     times: Floats
-    figures: dict[Role, Floats]
+    """When each label arrived. A missing time is minus infinity. Without that column, all are 0."""
+    numeric_columns: dict[Role, Floats]
+    """Any weights and sampling probabilities. Probabilities come with `HAS_LABEL`."""
 
 
 class LabelLog:
-    """Reads the labels once for each share of the ids, on this machine.
-
-    Without a column of labels, every row is a positive. Without an id, the rows
-    are numbered.
-    """
+    """A log of labels, which this process reads once for each shard of the ids."""
 
     def __init__(
         self,
         partitions: Sequence[Partition],
         columns: Roles,
+        *,
         as_of: float,
         zone: tzinfo,
         rule: LabelRule,
-        is_of_classes: bool,
+        has_classes: bool,
+        may_be_empty: bool,
+        is_log_of_events: bool,
     ) -> None:
-        self.is_of_classes = is_of_classes
-        self.verdicts: list[Verdict] = [] if LABEL in columns else [Verdict.POSITIVE]
-        """For each of `distinct`. With several classes, a label is a positive of its own class."""
+        """Prepare to read the log.
+
+        Args:
+            partitions: The log's files or frames, which can all be read again.
+            columns: The columns to read. Without `LABEL`, every row is a positive. Without an id,
+                each row's position is its id.
+            as_of: Labels that arrived after this time are left out.
+            zone: The zone of the labels' times, where they name none.
+            rule: Says which labels are positive, and which are ignored.
+            has_classes: Whether the labels are several classes.
+            may_be_empty: Whether the log may have no rows, as on a quiet night of a history.
+            is_log_of_events: Whether its files also hold the predictions, and so may lack labels.
+        """
+        self._partitions = partitions
+        self._as_of = as_of
+        self._zone = zone
         self._reader = LabelReader(rule)
+        self._has_times = LABEL_TIME in columns
+        self._may_be_empty = may_be_empty
+        self._is_log_of_events = is_log_of_events
+        self.has_classes = has_classes
         self.columns = columns
-        self.distinct: list[str | Verdict] = [] if LABEL in columns else [Verdict.POSITIVE]
-        """Each distinct label, as first spelt. A log of positives has no written label."""
-        self.places: dict[str, CellLocation] = {}
-        """Where the first few of those first stand."""
-        self.example: object = None
-        """An id that has a label."""
-        self.rows = 0
+        """The columns to read. Reading fills in the names that were guessed."""
+
+        # The rest is learnt as the log is read.
+        self.distinct_labels: list[str | Verdict] = []
+        """By code, each label as it was first spelt."""
+        self.verdicts: list[Verdict] = []
+        """By code, what each label counts as. See `_verdict_of`."""
+        if LABEL not in columns:  # A log of positives has one label, which is written nowhere.
+            self.distinct_labels.append(Verdict.POSITIVE)
+            self.verdicts.append(Verdict.POSITIVE)
+        self.label_locations: dict[str, CellLocation] = {}
+        """Where each of the first few distinct labels is first written."""
+        self.example_id: object = None
+        """The first id that has a label, for messages."""
+        self.row_count = 0
+        """The rows of the whole log, including those without an id or a label."""
         self.has_probabilities = False
-        self.may_be_empty = False
-        """Whether it may have no rows, as on a quiet night of a history."""
-        self.is_of_events = False
-        """Whether its files also hold the predictions, and so need not hold any label."""
-        self._partitions, self._as_of, self._zone = partitions, as_of, zone
-        self._is_timed = LABEL_TIME in columns
-        self._codes: dict[object, int] = {}
+        self._code_by_meaning: dict[object, int] = {}
         self._was_read = False
 
-    def load(self, share: IdShard, limit: float) -> Labels:
-        """Return the labels of a share, or of as much of it as fits in so many bytes."""
-        collector = Collector(share, limit)
-        roles, is_begun = list[Role](), False
-        for raw_batch, prints, codes, came, figures in self._rows():
-            if is_begun and roles != list(figures):
+    def load(self, shard: IdShard, limit: float) -> LabelTable:
+        """Return the labels of a shard or, if they pass `limit` bytes, of a part of that shard."""
+        collector = Collector(shard, limit)
+        numeric_roles = self._collect(collector)
+        # The columns come out in the order in which `_collect` put them in.
+        prints = Fingerprints(collector.pop(np.uint64), collector.pop(np.uint32))
+        codes = collector.pop(self._code_type, len(self.distinct_labels))
+        times = collector.pop(float, np.nan) if self._has_times else None
+        numeric_columns = {role: collector.pop(float, np.nan) for role in numeric_roles}
+        has_label = numeric_columns.pop(HAS_LABEL, None)
+
+        table = LabelTable(collector.share, IdTable(prints), codes, numeric_columns)
+        self._merge_repeated_ids(table, times, has_label)
+        if times is not None:
+            times[times == -np.inf] = np.nan
+            table.numeric_columns[ARRIVAL] = times
+        return table
+
+    def _collect(self, collector: Collector) -> list[Role]:
+        """Add the log's rows to a collector, and return the roles of their numeric columns."""
+        numeric_roles: list[Role] | None = None
+        for batch in self._label_batches():
+            if numeric_roles is not None and numeric_roles != list(batch.numeric_columns):
                 raise InputError(
-                    f"Only some of the labels up to {raw_batch.context.source} have weights, or "
-                    "probabilities.",
+                    f"Only some of the labels up to {batch.raw_batch.context.source} have weights, "
+                    "or probabilities.",
                     "Give them for all labels, or for none.",
                 )
-            roles, is_begun = list(figures), True
-            codes = codes.astype(self._code_type)
-            collector.add(*prints, codes, *[came] * self._is_timed, *figures.values())
-        prints = Fingerprints(collector.pop(np.uint64), collector.pop(np.uint32))
-        codes = collector.pop(self._code_type, len(self.distinct))
-        times = collector.pop(float, np.nan) if self._is_timed else None
-        figures = {role: collector.pop(float, np.nan) for role in roles}
-        table = IdTable(prints)
-        firsts = table.find(prints.take(table.repeats)).astype(np.int32)
-        rows, owners = np.append(firsts, table.repeats), np.tile(firsts, 2)
-        has_label = figures.pop(HAS_LABEL, None)
-        for own in figures.values():
-            np.fmax.at(own, owners, own[rows])
+            numeric_roles = list(batch.numeric_columns)
+            columns = [batch.prints.high, batch.prints.low, batch.codes.astype(self._code_type)]
+            if self._has_times:
+                columns.append(batch.times)
+            collector.add(*columns, *batch.numeric_columns.values())
+        return numeric_roles or []
+
+    def _merge_repeated_ids(
+        self, table: LabelTable, times: Floats | None, has_label: Floats | None
+    ) -> None:
+        """Write what all rows of an id say into its first place, in `table` and in `times`.
+
+        An id gets its largest weight and probability, and its latest label. That label counts as
+        known since it first arrived. Raise if an id has two different latest labels.
+
+        Args:
+            table: The rows as they were read.
+            times: By place, when each label arrived. None if the log does not say.
+            has_label: By place, 0 for a sampled row that is yet to be reviewed, and otherwise 1.
+                None if the log is no sample. Such a row gets the code for no label here.
+        """
+        ids = table.ids
+        codes = table.codes
+        # `places` lists all rows of the ids that repeat, and `first_places` the first row of each
+        # one's id. A first row is listed once for each repeat, which does no harm.
+        first_of_repeats = ids.find(ids.prints.take(ids.repeats)).astype(np.int32)
+        places = np.concatenate([first_of_repeats, ids.repeats])
+        first_places = np.tile(first_of_repeats, 2)
+        for column in table.numeric_columns.values():
+            np.fmax.at(column, first_places, column[places])
+
         if has_label is not None:
-            is_reviewed = has_label[rows] == 1
-            rows, owners = rows[is_reviewed], owners[is_reviewed]
-            codes[has_label == 0] = len(self.distinct)
+            is_reviewed = has_label[places] == 1
+            places = places[is_reviewed]
+            first_places = first_places[is_reviewed]
+            codes[has_label == 0] = len(self.distinct_labels)
             if times is not None:
                 times[has_label == 0] = -np.inf
-        # An id's latest label wins, and has been known since it first came.
-        given, is_latest = codes[rows], np.ones(len(rows), bool)
-        if times is not None:
-            np.maximum.at(times, owners, came := times[rows])
-            is_latest = came == times[owners]
-        codes[owners[is_latest]] = given[is_latest]
-        agrees = given == codes[owners]
-        if len(ties := owners[is_latest & ~agrees]):
-            self._refuse(prints.take(ties), np.zeros(len(ties)) if times is None else times[ties])
-        if times is not None:
-            np.minimum.at(times, owners[agrees], came[agrees])
-            times[times == -np.inf] = np.nan
-            figures[ARRIVAL] = times
-        return Labels(collector.share, table, codes, figures)
 
-    def identified_raw_batches(self, columns: Roles) -> Iterator[tuple[RawBatch, Fingerprints]]:
+        row_codes = codes[places]
+        is_latest = np.ones(len(places), bool)
+        if times is not None:
+            row_times = times[places]
+            np.maximum.at(times, first_places, row_times)
+            is_latest = row_times == times[first_places]
+        codes[first_places[is_latest]] = row_codes[is_latest]
+
+        agrees = row_codes == codes[first_places]
+        conflicts = first_places[is_latest & ~agrees]
+        if len(conflicts):
+            latest_times = np.zeros(len(conflicts)) if times is None else times[conflicts]
+            self._refuse_conflict(ids.prints.take(conflicts), latest_times)
+        if times is not None:
+            np.minimum.at(times, first_places[agrees], row_times[agrees])
+
+    def read_with_ids(self, columns: Roles) -> Iterator[IdentifiedBatch]:
         """Read the log once more, for its ids and these other columns."""
-        ids = of_kind(self.columns, ColumnKind.ID)
-        return map(
-            identified, read_raw_batches(self._partitions, ReadRequest({**ids, **columns}), set())
-        )
+        request = ReadRequest({**of_kind(self.columns, ColumnKind.ID), **columns})
+        return map(identify_rows, read_raw_batches(self._partitions, request, set()))
 
     def has_column(self, name: str | None) -> bool:
+        """Say whether the log's first partition has a column."""
         return has_column(self._partitions[0], name)
 
-    def ids_among(self, prints: Fingerprints) -> list[object]:
-        """Return the first few ids that have these fingerprints."""
-        table, ids = IdTable(prints), dict[object, None]()
-        for raw_batch, found in self.identified_raw_batches({}) if len(table) else ():
-            for row in np.flatnonzero(table.find(found) >= 0)[:EXAMPLES].tolist():
-                ids[id_at(raw_batch, row)] = None
-            if len(ids) >= EXAMPLES:
+    def example_ids(self, prints: Fingerprints) -> list[object]:
+        """Return the first few ids that have these fingerprints, by reading the log again."""
+        sought = IdTable(prints)
+        if not len(sought):
+            return []
+        distinct_ids: dict[object, None] = {}  # A dict, as it keeps their order.
+        for batch in self.read_with_ids({}):
+            rows = np.flatnonzero(sought.find(batch.prints) >= 0)
+            for row in rows[:EXAMPLE_COUNT].tolist():
+                distinct_ids[id_at(batch.raw_batch, row)] = None
+            if len(distinct_ids) >= EXAMPLE_COUNT:
                 break
-        return list(ids)[:EXAMPLES]
+        return list(distinct_ids)[:EXAMPLE_COUNT]
 
     @property
     def _code_type(self) -> np.dtype:
         """The smallest type that holds every code so far, and one more for no label."""
-        return np.min_scalar_type(len(self.distinct))
+        return np.min_scalar_type(len(self.distinct_labels))
 
-    def _rows(self) -> Iterator[_LabelledRawBatch]:
-        """Yield the rows that have an id and a label that had come. No time counts as earliest."""
-        filled: set[str] = set()
-        odd_times: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    def _label_batches(self) -> Iterator[_LabelBatch]:
+        """Read the whole log, and yield the rows that go into a table.
+
+        The checks that need the whole log are made at the end of its first reading.
+        """
         if not self._was_read and LABEL not in self.columns:
-            self._refuse_negatives()
+            self._refuse_negatives_among_positives()
         request = ReadRequest(self.columns)
-        if self.is_of_events:
+        if self._is_log_of_events:
             request = request._replace(has_sparse_labels=True, may_lack=[LABEL])
-        raw_batches, self.rows = read_raw_batches(self._partitions, request, filled), 0
-        raw_batches = raw_batches if ID.at(0) in self.columns else numbered(raw_batches)
-        for count, raw_batch, prints in threads.ahead(
-            lambda p: (p.rows, *identified(p)), raw_batches
-        ):
-            self.rows += count
+        partitions_with_rows: set[str] = set()
+        raw_batches = read_raw_batches(self._partitions, request, partitions_with_rows)
+        if ID.at(0) not in self.columns:
+            raw_batches = with_positions_as_ids(raw_batches)
+
+        def count_and_identify(raw_batch: RawBatch) -> tuple[int, IdentifiedBatch]:
+            return raw_batch.rows, identify_rows(raw_batch)
+
+        self.row_count = 0
+        odd_times: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for row_count, (raw_batch, prints) in threads.ahead(count_and_identify, raw_batches):
+            self.row_count += row_count
             self.columns = {
                 role: raw_batch.names.get(role, name) for role, name in self.columns.items()
             }
-            with raw_batch.locating():
-                figures = {
-                    role: read(raw_batch)
-                    for role, read in _FIGURES.items()
-                    if role in raw_batch.columns
-                }
-            self.has_probabilities |= SAMPLING_PROBABILITY in figures
-            codes, times = np.zeros(raw_batch.rows, np.int32), np.zeros(raw_batch.rows)
-            if LABEL in self.columns:
-                with raw_batch.locating():
-                    values, indices = as_categorical(raw_batch.columns[LABEL], LABEL)
-                known = [
-                    self._code(raw_batch, value, indices, at) for at, value in enumerate(values)
-                ]
-                codes = np.array(known, np.int32).take(indices)
-            if self._is_timed:
-                times = np.nan_to_num(label_times(raw_batch, self._zone), nan=-np.inf)
-                codes[times > self._as_of] = -1
+            batch = self._parse_batch(raw_batch, prints)
+            if self._has_times:
                 for column in list(raw_batch.context.odd_times):
                     odd_times[column] += raw_batch.context.odd_times.pop(column)
-            if (
-                SAMPLING_PROBABILITY in figures
-            ):  # A row that was drawn counts before it is reviewed, too.
-                figures[HAS_LABEL] = (codes >= 0).astype(np.float64)
-                codes[(codes < 0) & (figures[SAMPLING_PROBABILITY] > 0)] = 0
-            if codes.min(initial=0) < 0:
-                (rows,) = np.nonzero(codes >= 0)
-                raw_batch, prints = raw_batch.take(rows), prints.take(rows)
-                codes, times = codes[rows], times[rows]
-                figures = {role: own[rows] for role, own in figures.items()}
-            if raw_batch.rows and self.example is None:
-                self.example = id_at(raw_batch, 0)
-            yield _LabelledRawBatch(raw_batch, prints, codes, times, figures)
+            if batch.raw_batch.rows and self.example_id is None:
+                self.example_id = id_at(batch.raw_batch, 0)
+            yield batch
+
         if not self._was_read:
             self._was_read = True
             refuse_disguised_dates(odd_times)
-            remark_on_blanks(self._partitions, filled, may_be_empty=self.may_be_empty)
-
-    def _refuse_negatives(self) -> None:
-        """Raise if what was given as a log of positives starts with labels that say otherwise."""
-        try:
-            raw_batch = next(
-                self._partitions[0].read(ReadRequest({**self.columns, LABEL: None})), None
+            remark_on_blanks(
+                self._partitions, partitions_with_rows, may_be_empty=self._may_be_empty
             )
+
+    def _parse_batch(self, raw_batch: RawBatch, prints: Fingerprints) -> _LabelBatch:
+        """Return the rows whose labels had arrived by `as_of`, or that were drawn for a sample."""
+        numeric_columns = _numeric_columns_in(raw_batch)
+        codes = self._codes_in(raw_batch)
+        if self._has_times:
+            times = np.nan_to_num(label_times(raw_batch, self._zone), nan=-np.inf)
+            codes[times > self._as_of] = _UNLABELLED
+        else:
+            times = np.zeros(raw_batch.rows)
+
+        if SAMPLING_PROBABILITY in numeric_columns:
+            self.has_probabilities = True
+            # A row that was drawn counts before it is reviewed, too. Any valid code keeps it in
+            # the batch, and `_merge_repeated_ids` replaces that code by way of `HAS_LABEL`.
+            is_unlabelled = codes == _UNLABELLED
+            numeric_columns[HAS_LABEL] = (~is_unlabelled).astype(np.float64)
+            codes[is_unlabelled & (numeric_columns[SAMPLING_PROBABILITY] > 0)] = 0
+
+        if codes.min(initial=0) != _UNLABELLED:
+            return _LabelBatch(raw_batch, prints, codes, times, numeric_columns)
+        rows = np.flatnonzero(codes != _UNLABELLED)
+        return _LabelBatch(
+            raw_batch=raw_batch.take(rows),
+            prints=prints.take(rows),
+            codes=codes[rows],
+            times=times[rows],
+            numeric_columns={role: column[rows] for role, column in numeric_columns.items()},
+        )
+
+    def _codes_in(self, raw_batch: RawBatch) -> Array:
+        """Return each row's code, or `_UNLABELLED`. A label that is new gets the next code.
+
+        Spellings of one label, such as "true", "Y" and 1, share a code.
+        """
+        if LABEL not in self.columns:
+            return np.zeros(raw_batch.rows, np.int32)
+        with raw_batch.locating():
+            values, value_of_row = as_categorical(raw_batch.columns[LABEL], LABEL)
+        code_of_value = []
+        for index, value in enumerate(values):
+            if is_no_label(value, raw_batch.context.log):
+                code_of_value.append(_UNLABELLED)
+                continue
+            meant = meaning(value)
+            next_code = len(self.distinct_labels)
+            code = self._code_by_meaning.setdefault(LETTERS.get(meant, meant), next_code)
+            code_of_value.append(code)
+            if code == next_code:
+                self.distinct_labels.append(str(value))
+                self.verdicts.append(self._verdict_of(value, raw_batch))
+                if code < _LOCATED_LABELS:
+                    first_row = first(value_of_row == index)
+                    self.label_locations[str(value)] = raw_batch.place(LABEL, first_row)
+        return np.array(code_of_value, np.int32).take(value_of_row)
+
+    def _verdict_of(self, label: object, raw_batch: RawBatch) -> Verdict:
+        """Return `POSITIVE`, `NEGATIVE` or `IGNORED`. Of several classes, none is negative.
+
+        This serves only to count and check the unmatched labels. The reducer's reader judges the
+        labels that are joined, and refuses any that is invalid.
+        """
+        verdict = self._reader.verdict(label, raw_batch)
+        if verdict is Verdict.IGNORED:
+            return verdict
+        is_positive = self.has_classes or verdict is Verdict.POSITIVE
+        return Verdict.POSITIVE if is_positive else Verdict.NEGATIVE
+
+    def _refuse_negatives_among_positives(self) -> None:
+        """Raise if a log that was given as positives has a label of 0 or -1 in its first rows."""
+        request = ReadRequest({**self.columns, LABEL: None})
+        try:
+            head = next(self._partitions[0].read(request), None)
         except InputError:  # It has no column of labels, as it should be.
             return
-        if raw_batch and any(
-            meaning(v) in (0, -1) for v in pc.unique(raw_batch.columns[LABEL]).to_pylist()
-        ):
+        if head is None:
+            return
+        labels = pc.unique(head.columns[LABEL]).to_pylist()
+        if any(meaning(label) in (0, -1) for label in labels):
             raise InputError(
-                f"{raw_batch.context.source} has negatives "
-                f"in column {shown(raw_batch.names[LABEL])}.",
+                f"{head.context.source} has negatives in column {shown(head.names[LABEL])}.",
                 'Give it as `labels=`, with `unlabelled="negative"`.',
             )
 
-    def _code(self, raw_batch: RawBatch, value: object, indices: Array, index: int) -> int:
-        if is_no_label(value, raw_batch.context.log):
-            return -1
-        meant = meaning(value)
-        code = self._codes.setdefault(LETTERS.get(meant, meant), len(self.distinct))
-        if code == len(self.distinct):
-            self.distinct.append(str(value))
-            self.verdicts.append(self._verdict(value, raw_batch))
-            if code < _LOCATED_LABELS:
-                self.places[str(value)] = raw_batch.place(LABEL, first(indices == index))
-        return code
+    def _refuse_conflict(self, prints: Fingerprints, latest_times: Floats) -> None:
+        """Read the log again, and raise at the first row that contradicts an earlier row.
 
-    def _verdict(self, value: object, raw_batch: RawBatch) -> Verdict:
-        verdict = self._reader.verdict(value, raw_batch)
-        if verdict is Verdict.IGNORED:
-            return verdict
-        is_positive = self.is_of_classes or verdict is Verdict.POSITIVE
-        return Verdict.POSITIVE if is_positive else Verdict.NEGATIVE
-
-    def _refuse(self, conflicts: Fingerprints, latest: Array) -> None:
-        """Raise about the first row that gives one of these ids a second label at its last time."""
-        table, earlier = IdTable(conflicts), dict[int, int]()
-        remedy = "Keep one for each id" + ", or for the latest to win, give `label_time=`" * (
-            not self._is_timed
-        )
-        for raw_batch, prints, codes, times, figures in self._rows():
-            places = table.find(prints)
-            if HAS_LABEL in figures:
-                places[figures[HAS_LABEL] == 0] = -1
+        `prints` are the ids that have two labels at their `latest_times`.
+        """
+        if self._has_times:
+            remedy = "Keep one for each id."
+        else:
+            remedy = "Keep one for each id, or for the latest to win, give `label_time=`."
+        conflicting_ids = IdTable(prints)
+        first_code_by_place: dict[int, int] = {}
+        for batch in self._label_batches():
+            places = conflicting_ids.find(batch.prints)
+            if HAS_LABEL in batch.numeric_columns:
+                places[batch.numeric_columns[HAS_LABEL] == 0] = -1
             for row in np.flatnonzero(places >= 0).tolist():
                 place = places[row]
-                if (
-                    times[row] == latest[place]
-                    and earlier.setdefault(place, codes[row]) != codes[row]
-                ):
-                    id, label = id_at(raw_batch, row), raw_batch.columns[LABEL][row].as_py()
-                    other = shown(self.distinct[earlier[place]])
-                    fault = f"conflicts with the label {other} of id {shown(id)}"
-                    raise raw_batch.located(RowError(LABEL, row, label, fault, f"{remedy}."))
+                if batch.times[row] != latest_times[place]:
+                    continue
+                first_code = first_code_by_place.setdefault(place, batch.codes[row])
+                if first_code != batch.codes[row]:
+                    raw_batch = batch.raw_batch
+                    label = raw_batch.columns[LABEL][row].as_py()
+                    fault = (
+                        f"conflicts with the label {shown(self.distinct_labels[first_code])} "
+                        f"of id {shown(id_at(raw_batch, row))}"
+                    )
+                    raise raw_batch.located(RowError(LABEL, row, label, fault, remedy))
 
 
-@dataclass(frozen=True)
-class OwnLabels:
-    """Labels that stand beside their scores, perhaps with the times at which they came."""
-
-    column: str | None
-    as_of: float
-    zone: tzinfo
-
-    def wanted(self, columns: Roles) -> Roles:
-        return columns if self.column is None else {**columns, LABEL_TIME: self.column}
-
-    def labelled(self, raw_batch: RawBatch, absent: Verdict | None) -> RawBatch:
-        """Return the batch without the labels that had not come."""
-        if LABEL not in raw_batch.columns and self.column is None:
-            return raw_batch
-        arrivals = (
-            np.full(raw_batch.rows, np.nan)
-            if self.column is None
-            else label_times(raw_batch, self.zone)
-        )
-        if self.column is not None:
-            raw_batch = replace(
-                raw_batch, columns=raw_batch.columns | {ARRIVAL: pa.array(arrivals)}
-            )
-        if absent is None:
-            (known,) = np.nonzero(~(arrivals > self.as_of))
-            return replace(raw_batch, skipped=raw_batch.skipped + raw_batch.rows - len(known)).take(
-                known
-            )
-        with raw_batch.locating():
-            values, codes = as_categorical(raw_batch.columns[LABEL], LABEL)
-        blank = np.array([is_no_label(value, raw_batch.context.log) for value in values], bool)
-        codes = np.where(blank.take(codes) | (arrivals > self.as_of), len(values), codes)
-        return with_labels(raw_batch, codes, [*map(str, values), absent])
+def _numeric_columns_in(raw_batch: RawBatch) -> dict[Role, Floats]:
+    """Return any weights and sampling probabilities that are given beside the labels."""
+    columns = {}
+    with raw_batch.locating():
+        if WEIGHT in raw_batch.columns:
+            columns[WEIGHT] = as_floats(numbers(raw_batch, WEIGHT), WEIGHT).astype(np.float64)
+        if SAMPLING_PROBABILITY in raw_batch.columns:
+            columns[SAMPLING_PROBABILITY] = probabilities_in(raw_batch)
+    return columns

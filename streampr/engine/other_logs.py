@@ -1,9 +1,11 @@
-"""Several models' logs, paired by id into one log that has a column of scores for each model.
+"""Pairs several models' logs by id, into one log that has a column of scores for each model.
 
-Each log's ids and scores are held in memory. The other columns are read from the first log.
+`analysis/models.py` does this for a comparison with `against=`. It loads each log's ids and scores
+into memory with a `LogLoader`, checks that the logs belong together, and scans a `PairedLogs`. The
+other columns are read from the first log that has the id. A *place* is a row's index in a held log.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -16,9 +18,18 @@ from streampr.columns import lists
 from streampr.columns.labels import LETTERS, is_no_label, meaning
 from streampr.columns.predicted import Predicted, PredictedSeen
 from streampr.columns.values import as_categorical, numbers
+from streampr.engine.columns_from_queries import (
+    ROW_OF_ANOTHER_RUN,
+    ColumnsFromQueries,
+    QueryValueCollector,
+)
 from streampr.engine.fingerprints import Fingerprints, IdTable
-from streampr.engine.labels import id_at, identified
-from streampr.engine.query_columns import ROW_OF_ANOTHER_RUN, QueryColumns, QueryValues
+from streampr.engine.row_ids import (
+    IdentifiedBatch,
+    concatenate_prints,
+    id_at,
+    identify_or_skip_rows,
+)
 from streampr.inputs.arrays import Array, Bools, Indices, first
 from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import InputError, RowError, shown
@@ -40,92 +51,114 @@ from streampr.sources.reading import has_column, read_raw_batches, remark_on_bla
 from streampr.sources.schema import ColumnError, folded
 
 _NO_LABEL = -1
+"""The code of a row that has no label, and so cannot disagree with another log."""
 _BYTES_PER_ID = 24
 """A fingerprint, its slot in the table, and the code of a label."""
+_QUERY_ROLE = GROUP
+"""The role under which search queries are read here. A scan's groups all have a position."""
 
 
 class LogByIds(NamedTuple):
-    """A log that is to be held by its ids, and the columns to hold."""
+    """Says which log `LogLoader` is to load, and which of its columns."""
 
     title: str
+    """The name of the log in messages."""
     partitions: Sequence[Partition]
     ids: Roles
     scores: Roles
     """One column, or one for each class. A log of labels has none."""
     labels: Roles
-    """None in place of a name asks for the customary one. The log need not have these."""
+    """The columns of labels to look for, which the log need not have."""
     predicted: Predicted | None = None
+    """The column of predicted classes, if the scores are, or might be, confidences in those."""
 
 
 @dataclass(frozen=True)
 class HeldLog:
-    """A log's ids in the order of its rows, with a row's scores and labels at its id's place."""
+    """A log's ids, scores and labels in memory, in the order of its rows that have an id."""
 
     source: LogByIds
-    table: IdTable
+    ids: IdTable
     scores: list[Array]
+    """An array for each column of scores."""
     labels: dict[Role, Array]
-    """For each column of labels that the log has, a code that is the same in every log."""
+    """For each column of labels that the log has, codes that mean the same in every log."""
 
-    def refusal(self, place: int, fault: str, remedy: str) -> InputError:
-        """Return an error about one row, which the log is read again to find."""
-        for raw_batch, _ in _identified_raw_batches(self.source, {}):
-            if place < raw_batch.rows:
-                where = raw_batch.place(next(iter(self.source.ids)), place).row
-                return InputError(
-                    f"{where}: the id {shown(id_at(raw_batch, place))} {fault}.", remedy
-                )
-            place -= raw_batch.rows
-        return InputError(f"{self.source.title} changed while it was read.")
+    def error_at(self, place: int, fault: str, remedy: str) -> InputError:
+        """Return an error about the id at a place. The log is read again to find its row."""
+        row = place
+        for raw_batch, _prints in _read_with_ids(self.source, {}):
+            if row < raw_batch.rows:
+                first_id_role = next(iter(self.source.ids))
+                location = raw_batch.place(first_id_role, row).row
+                cause = f"{location}: the id {shown(id_at(raw_batch, row))} {fault}."
+                return InputError(cause, remedy)
+            row -= raw_batch.rows
+        cause = f"{self.source.title} changed while it was read."
+        return InputError(cause, "Try again once nothing is writing to it.")
 
 
 class LogLoader:
     """Reads logs into memory, within one limit and with one set of codes for their labels."""
 
     def __init__(self, scores_per_row: int, has_tags: bool, limit: float) -> None:
+        """Prepare to load logs.
+
+        Args:
+            scores_per_row: The number of classes, or 1 for a single column of scores.
+            has_tags: Whether each label is a list of tags.
+            limit: The bytes that all logs together may take.
+        """
         self._scores_per_row = scores_per_row
         self._has_tags = has_tags
-        self._room = limit
-        self._codes: dict[object, int] = {}
+        self._bytes_left = limit
+        self._code_by_label: dict[object, int] = {}
 
     def load(self, source: LogByIds) -> HeldLog:
-        source = source._replace(labels=self._labels_in(source))
-        prints = [Fingerprints(np.empty(0, np.uint64), np.empty(0, np.uint32))]
-        scores: list[list[Array]] = []
-        labels: dict[Role, list[Array]] = {role: [] for role in source.labels}
-        columns = {**source.scores, **source.labels}
+        """Read a log into memory. Raise if it does not fit, or if its scores are unusable."""
+        source = source._replace(labels=self._label_columns_in(source))
         predicted = source.predicted
-        seen = PredictedSeen()
+        predicted_seen = PredictedSeen()
+        columns = {**source.scores, **source.labels}
         if predicted is not None:
             columns |= predicted.columns
-        for raw_batch, of_raw_batch in _identified_raw_batches(source, columns, self._has_tags):
+
+        print_parts = []
+        score_parts: list[list[Array]] = []  # By batch, and then by column.
+        label_parts: dict[Role, list[Array]] = {role: [] for role in source.labels}
+        for raw_batch, prints in _read_with_ids(source, columns, has_tags=self._has_tags):
             if predicted is not None:
-                raw_batch = predicted.converted(predicted.watched(raw_batch, seen), seen)
-            prints.append(of_raw_batch)
+                raw_batch = predicted.watched(raw_batch, predicted_seen)
+                raw_batch = predicted.converted(raw_batch, predicted_seen)
             with raw_batch.locating():
-                scores.append(self._scores_in(raw_batch))
-                for role, codes in labels.items():
-                    codes.append(self._label_codes(raw_batch, role))
-            self._take_room(
-                _BYTES_PER_ID * raw_batch.rows + sum(part.nbytes for part in scores[-1])
-            )
+                scores = self._scores_in(raw_batch)
+                for role, parts in label_parts.items():
+                    parts.append(self._label_codes(raw_batch, role))
+            print_parts.append(prints)
+            score_parts.append(scores)
+            self._reserve(_BYTES_PER_ID * raw_batch.rows + sum(column.nbytes for column in scores))
         if predicted is not None:
-            predicted.verify(seen)
+            predicted.verify(predicted_seen)
+
         log = HeldLog(
             source=source,
-            table=IdTable(Fingerprints(*map(np.concatenate, zip(*prints, strict=True)))),
-            scores=[np.concatenate(column) for column in zip(*scores, strict=True)],
-            labels={role: np.concatenate(codes) for role, codes in labels.items() if codes},
+            ids=IdTable(concatenate_prints(print_parts)),
+            scores=[np.concatenate(parts) for parts in zip(*score_parts, strict=True)],
+            labels={role: np.concatenate(parts) for role, parts in label_parts.items() if parts},
         )
-        if None in source.scores.values() and np.isin(log.scores, (0, 1)).all():
+        is_score_guessed = None in source.scores.values()
+        if is_score_guessed and np.isin(log.scores, (0, 1)).all():
             raise InputError(
                 f"The scores in {source.title} are only 0 and 1, like hard predictions.",
                 "Name the column of scores with `scores=`, even if it is that one.",
             )
         return log
 
-    def _labels_in(self, source: LogByIds) -> Roles:
-        """Return the names of the log's labels. A submission may call its scores "target"."""
+    def _label_columns_in(self, source: LogByIds) -> Roles:
+        """Return the names of the columns of labels that a log really has.
+
+        Its scores and predicted classes are not labels, though a submission may call them "target".
+        """
         request = ReadRequest(source.labels, has_tags=self._has_tags)
         try:
             head = next(source.partitions[0].read(request), None)
@@ -140,77 +173,84 @@ class LogLoader:
         return {role: name for role, name in names.items() if folded(name) not in other_names}
 
     def _scores_in(self, raw_batch: RawBatch) -> list[Array]:
+        """Return each column of scores. A missing score is an error unless it may be skipped."""
         raw_batch = lists.with_scores_apart(raw_batch, self._scores_per_row)
         columns = []
         for role in sorted(of_kind(raw_batch.columns, ColumnKind.SCORE)):
             scores = as_floats(numbers(raw_batch, role), role)
             if not raw_batch.context.log.format.skips_missing and np.isnan(scores).any():
-                error = RowError(role, first(np.isnan(scores)), None, MISSING)
+                # The caller's batch may have the scores in one list, and could not locate this.
                 with raw_batch.locating():
-                    raise error
+                    raise RowError(role, first(np.isnan(scores)), None, MISSING)
             columns.append(scores)
         return columns
 
     def _label_codes(self, raw_batch: RawBatch, role: Role) -> Array:
+        """Return the code of each row's label. Spellings such as "true", "Y" and 1 share a code."""
         if self._has_tags:
-            tags = lists.sets_of_tags(raw_batch)
-            return np.array([self._code_of(of_row) for of_row in tags], np.int32)
-        values, indices = as_categorical(raw_batch.columns[role], role)
-        meanings = [
-            None if is_no_label(value, raw_batch.context.log) else meaning(value)
-            for value in values
-        ]
-        codes = [self._code_of(LETTERS.get(meant, meant)) for meant in meanings]
-        return np.array(codes, np.int32).take(indices)
+            tag_sets = lists.sets_of_tags(raw_batch)
+            return np.array([self._code_of(tags) for tags in tag_sets], np.int32)
+        values, value_of_row = as_categorical(raw_batch.columns[role], role)
+        code_of_value = []
+        for value in values:
+            meant = None if is_no_label(value, raw_batch.context.log) else meaning(value)
+            code_of_value.append(self._code_of(LETTERS.get(meant, meant)))
+        return np.array(code_of_value, np.int32).take(value_of_row)
 
     def _code_of(self, label: object) -> int:
-        return _NO_LABEL if label is None else self._codes.setdefault(label, len(self._codes))
+        """Return a label's code, and give it the next code if it is new. None is no label."""
+        if label is None:
+            return _NO_LABEL
+        return self._code_by_label.setdefault(label, len(self._code_by_label))
 
-    def _take_room(self, size: int) -> None:
-        self._room -= size
-        if self._room < 0:
+    def _reserve(self, byte_count: int) -> None:
+        """Count some bytes against the limit, and raise if that passes it."""
+        self._bytes_left -= byte_count
+        if self._bytes_left < 0:
             cause = "The ids and the scores of the models' logs do not fit in the memory."
             raise InputError(cause, "Give more `memory=`, or put all the scores in one log.")
 
 
-def _identified_raw_batches(
-    source: LogByIds, columns: Roles, has_tags: bool = False
-) -> Iterator[tuple[RawBatch, Fingerprints]]:
-    filled: set[str] = set()
+def _read_with_ids(
+    source: LogByIds, columns: Roles, *, has_tags: bool = False
+) -> Iterator[IdentifiedBatch]:
+    """Yield a log's rows that have an id, with their ids and these other columns."""
+    partitions_with_rows: set[str] = set()
     request = ReadRequest({**columns, **source.ids}, has_tags=has_tags)
-    yield from threads.ahead(
-        _counting_skipped, read_raw_batches(source.partitions, request, filled)
-    )
-    remark_on_blanks(source.partitions, filled)
-
-
-def _counting_skipped(given: RawBatch) -> tuple[RawBatch, Fingerprints]:
-    raw_batch, prints = identified(given)
-    return replace(raw_batch, skipped=given.skipped + given.rows - raw_batch.rows), prints
+    raw_batches = read_raw_batches(source.partitions, request, partitions_with_rows)
+    yield from threads.ahead(identify_or_skip_rows, raw_batches)
+    remark_on_blanks(source.partitions, partitions_with_rows)
 
 
 def require_distinct_ids(log: HeldLog) -> None:
-    if len(log.table.repeats):
+    """Raise if a log has an id twice, as its rows could then not be paired."""
+    if len(log.ids.repeats):
         remedy = "Name all the columns that tell its rows apart, as in `id=query,doc`."
-        raise log.refusal(log.table.repeats.item(0), "is also in an earlier row", remedy)
+        raise log.error_at(log.ids.repeats.item(0), "is also in an earlier row", remedy)
 
 
 def require_same_ids(first_log: HeldLog, other: HeldLog) -> None:
-    for log, rest in ((first_log, other), (other, first_log)):
-        is_absent = rest.table.find(log.table.prints) < 0
-        if is_absent.any():
-            count = np.count_nonzero(is_absent)
-            raise log.refusal(
-                first(is_absent),
-                f"is not in {rest.source.title}, which lacks {count:,} of this log's ids",
-                "The models must have scored the same rows. If the logs are rankings, give "
-                "`query=`, and an id that one lacks counts as not retrieved.",
-            )
+    """Raise if either log has an id that the other lacks."""
+    _require_ids_in(first_log, other)
+    _require_ids_in(other, first_log)
+
+
+def _require_ids_in(log: HeldLog, other: HeldLog) -> None:
+    """Raise unless every id of `log` is also in `other`."""
+    is_absent = other.ids.find(log.ids.prints) < 0
+    if is_absent.any():
+        count = np.count_nonzero(is_absent)
+        raise log.error_at(
+            first(is_absent),
+            f"is not in {other.source.title}, which lacks {count:,} of this log's ids",
+            "The models must have scored the same rows. If the logs are rankings, give "
+            "`query=`, and an id that one lacks counts as not retrieved.",
+        )
 
 
 def warn_if_disjoint(first_log: HeldLog, other: HeldLog) -> None:
-    """Rankers may retrieve different documents, but hardly without one in common."""
-    if (first_log.table.find(other.table.prints) < 0).all():
+    """Warn if two rankings have no id in common. Rankers differ, but hardly in every document."""
+    if (first_log.ids.find(other.ids.prints) < 0).all():
         caution(
             f"No id is in both {first_log.source.title} and {other.source.title}, so each counts "
             "as having missed all that the other retrieved. Check that they spell their ids alike."
@@ -218,14 +258,17 @@ def warn_if_disjoint(first_log: HeldLog, other: HeldLog) -> None:
 
 
 def require_same_labels(earlier: HeldLog, later: HeldLog) -> None:
+    """Raise if two logs give an id different labels. A missing label differs from none."""
     for role in earlier.labels.keys() & later.labels.keys():
-        places = earlier.table.find(later.table.prints)
-        expected = np.append(earlier.labels[role], _NO_LABEL)[places]
-        found = later.labels[role]
-        differs = (expected != found) & (expected != _NO_LABEL) & (found != _NO_LABEL)
+        places = earlier.ids.find(later.ids.prints)
+        # An id that the earlier log lacks has the place -1, and so gets the appended code.
+        earlier_codes = np.append(earlier.labels[role], _NO_LABEL)[places]
+        later_codes = later.labels[role]
+        has_both_labels = (earlier_codes != _NO_LABEL) & (later_codes != _NO_LABEL)
+        differs = has_both_labels & (earlier_codes != later_codes)
         if differs.any():
             column = shown(later.source.labels[role])
-            raise later.refusal(
+            raise later.error_at(
                 first(differs),
                 f"has another label in column {column} than it has in {earlier.source.title}",
                 "Mend the labels, or leave that column out of this log.",
@@ -234,14 +277,16 @@ def require_same_labels(earlier: HeldLog, later: HeldLog) -> None:
 
 @dataclass(frozen=True)
 class PairedLogs:
-    """The partition that has each id once, with every model's scores."""
+    """The `Partition` that has each id of the models' logs once, with every model's scores."""
 
     logs: Sequence[HeldLog]
+    """A log for each model."""
     lowest_score: float | None
-    """That of an id which a model did not retrieve. None if all logs have the same ids."""
+    """In rankings, the score of an id that a model did not retrieve. None if all have all ids."""
     has_tags: bool
+    """Whether each label is a list of tags."""
     query_column: str | None
-    """In rankings, a row that the first log lacks takes the columns it needs from its query."""
+    """In rankings, the column of search queries."""
 
     can_be_read_again = True
     size = None
@@ -258,33 +303,43 @@ class PairedLogs:
         return self
 
     def read(self, request: ReadRequest) -> Iterator[RawBatch]:
-        """Yield the rows of the first log, and then those that only a later log has."""
+        """Yield the rows of the first log, and then the rows that only a later log has."""
         needs_scores = bool(of_kind(request.wanted, ColumnKind.SCORE))
-        for number, log in enumerate(self.logs[: 1 if self.lowest_score is None else None]):
-            wanted = dict(request.wanted)
-            of_queries = self._columns_lacking_in(log, wanted) if number else None
-            if of_queries is not None:
-                for role in of_queries.borrowed:
-                    del wanted[role]
-                wanted[of_queries.query] = self.query_column
-            unwanted = (log.source.ids.keys() | wanted.keys()) - request.wanted.keys()
-            for raw_batch, prints in self._raw_batches_of(number, wanted):
-                is_new = np.ones(raw_batch.rows, bool)
-                for earlier in self.logs[:number]:
-                    is_new &= earlier.table.find(prints) < 0
-                rows = np.flatnonzero(is_new)
-                raw_batch = raw_batch.take(rows)
-                if of_queries is not None:
-                    raw_batch = of_queries.added_to(raw_batch)
-                columns = {
-                    role: raw_batch.columns[role] for role in raw_batch.columns.keys() - unwanted
-                }
-                names = {role: name for role, name in raw_batch.names.items() if role != GROUP}
-                raw_batch = replace(raw_batch, columns=columns, names=names)
-                yield self._with_scores(raw_batch, prints.take(rows)) if needs_scores else raw_batch
+        have_same_ids = self.lowest_score is None
+        models_to_read = 1 if have_same_ids else len(self.logs)
+        for model in range(models_to_read):
+            for raw_batch, prints in self._new_rows_of(model, request.wanted):
+                yield self._with_scores(raw_batch, prints) if needs_scores else raw_batch
 
-    def _columns_lacking_in(self, log: HeldLog, wanted: Roles) -> QueryColumns | None:
-        """Return what the first log's queries have in the columns that a later log lacks."""
+    def _new_rows_of(self, model: int, wanted: Roles) -> Iterator[IdentifiedBatch]:
+        """Yield the rows of a model's log whose ids no earlier log has, as yet without scores."""
+        log = self.logs[model]
+        from_queries = None if model == 0 else self._columns_lacking_in(log, wanted)
+        to_read = dict(wanted)
+        if from_queries is not None:
+            for role in from_queries.borrowed:
+                del to_read[role]
+            to_read[from_queries.query_role] = self.query_column
+        # The ids and the search queries may be read only for this method's sake.
+        unwanted = (log.source.ids.keys() | to_read.keys()) - wanted.keys()
+
+        for raw_batch, prints in self._read_log(model, to_read):
+            is_new = np.ones(raw_batch.rows, bool)
+            for earlier in self.logs[:model]:
+                is_new &= earlier.ids.find(prints) < 0
+            rows = np.flatnonzero(is_new)
+            raw_batch = raw_batch.take(rows)
+            if from_queries is not None:
+                raw_batch = from_queries.add_to(raw_batch)
+            columns = {
+                role: column for role, column in raw_batch.columns.items() if role not in unwanted
+            }
+            names = {role: name for role, name in raw_batch.names.items() if role != _QUERY_ROLE}
+            raw_batch = replace(raw_batch, columns=columns, names=names)
+            yield IdentifiedBatch(raw_batch, prints.take(rows))
+
+    def _columns_lacking_in(self, log: HeldLog, wanted: Roles) -> ColumnsFromQueries | None:
+        """Return the first log's values, by search query, in the columns that a later log lacks."""
         others = without_kind(wanted, ColumnKind.SCORE, ColumnKind.LABEL, ColumnKind.ID)
         lacking = {
             role: name
@@ -293,41 +348,39 @@ class PairedLogs:
         }
         if not lacking:
             return None
-        values = QueryValues(GROUP, self.query_column, lacking, ROW_OF_ANOTHER_RUN)
-        values.add(
-            raw_batch
-            for raw_batch, _ in _identified_raw_batches(self.logs[0].source, values.columns)
-        )
-        return values.result()
+        collector = QueryValueCollector(_QUERY_ROLE, self.query_column, lacking, ROW_OF_ANOTHER_RUN)
+        first_log_batches = _read_with_ids(self.logs[0].source, collector.columns)
+        collector.add(batch.raw_batch for batch in first_log_batches)
+        return collector.result()
 
-    def _raw_batches_of(
-        self, number: int, wanted: Roles
-    ) -> Iterator[tuple[RawBatch, Fingerprints]]:
-        """Yield a log's rows without their scores. A later log may lack labels."""
-        source = self.logs[number].source
+    def _read_log(self, model: int, wanted: Roles) -> Iterator[IdentifiedBatch]:
+        """Yield a model's whole log without scores. Labels that a later log lacks are null."""
+        source = self.logs[model].source
         columns = without_kind(wanted, ColumnKind.SCORE)
         labels = of_kind(wanted, ColumnKind.LABEL)
-        lacking: Mapping[Role, str | None] = {}
-        if labels and number:
+        lacking: Roles = {}
+        if labels and model > 0:
             columns = without_kind(columns, ColumnKind.LABEL) | dict(source.labels)
             lacking = {role: name for role, name in labels.items() if role not in source.labels}
-        for raw_batch, prints in _identified_raw_batches(source, columns, self.has_tags):
+        lacking_names = {role: name or str(role) for role, name in lacking.items()}
+        for raw_batch, prints in _read_with_ids(source, columns, has_tags=self.has_tags):
             nulls = {role: pa.nulls(raw_batch.rows, pa.string()) for role in lacking}
-            names = {role: name or str(role) for role, name in lacking.items()}
-            yield (
-                replace(
-                    raw_batch, columns=raw_batch.columns | nulls, names=raw_batch.names | names
-                ),
-                prints,
+            completed = replace(
+                raw_batch, columns=raw_batch.columns | nulls, names=raw_batch.names | lacking_names
             )
+            yield IdentifiedBatch(completed, prints)
 
     def _with_scores(self, raw_batch: RawBatch, prints: Fingerprints) -> RawBatch:
+        """Return rows with every model's scores: model by model, and within a model by class.
+
+        In rankings, each model also gets a column that says which rows it retrieved.
+        """
         columns = dict(raw_batch.columns)
         names = dict(raw_batch.names)
         for model, log in enumerate(self.logs):
-            places = log.table.find(prints)
-            for place, scores in enumerate(log.scores):
-                role = SCORE.at(model * len(log.scores) + place)
+            places = log.ids.find(prints)
+            for class_index, scores in enumerate(log.scores):
+                role = SCORE.at(model * len(log.scores) + class_index)
                 columns[role] = pa.array(self._scores_at(scores, places))
                 names[role] = log.source.title
             if self.lowest_score is not None:
@@ -336,7 +389,8 @@ class PairedLogs:
         return replace(raw_batch, columns=columns, names=names)
 
     def _scores_at(self, scores: Array, places: Indices) -> Array:
-        found = scores.take(places)
+        """Return the scores at some places, with the lowest score for the place -1."""
+        row_scores = scores.take(places)
         if self.lowest_score is not None:
-            found[places < 0] = self.lowest_score
-        return found
+            row_scores[places < 0] = self.lowest_score
+        return row_scores

@@ -1,7 +1,14 @@
-"""Predictions that repeat an id, and which of them stands.
+"""Finds the predictions that repeat an id in a join, and chooses the one that is counted.
 
-The earliest stands. Predictions that no time tells apart must have the same scores, weights and
-amounts, so the order of the rows never decides.
+The earliest prediction is counted. Predictions that no time tells apart must have the same scores,
+weights and amounts, so the order of the rows never decides. An id repeats only within a group,
+since two models may each have scored it.
+
+`Join` runs `SuspectFinder` over the predictions, and if there are suspects, `EarliestFinder`.
+`Lookup` then asks the `EarliestPredictions` which rows to count.
+
+A *suspect* is an id that may repeat, because the high word of its fingerprint does. A *digest* is
+a hash of a row's scores, weight and amount.
 """
 
 from collections.abc import Iterable
@@ -19,7 +26,7 @@ from streampr.columns.labelling import floats_or_nan
 from streampr.columns.times import instants
 from streampr.columns.values import numbers
 from streampr.engine.fingerprints import MOST_SHARES, Collector, Fingerprints, IdShard, IdTable
-from streampr.engine.labels import id_at, identified
+from streampr.engine.row_ids import IdentifiedBatch, id_at, identify_rows
 from streampr.inputs.arrays import Array, Bools, Floats, Indices, first
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import combined
@@ -28,152 +35,209 @@ from streampr.kernels.plain_ids import mixed
 from streampr.sources.raw_batches import RawBatch
 
 _NO_TIME = 1e300
-"""Later than any time. A row without a score is later still."""
-_WORTH_THINNING = 1 << 20
+"""The time of a row that lacks one. It is later than any real time, but before infinity, which is
+the time of a row that lacks a score."""
+_FEWEST_ROWS_TO_THIN = 1 << 20
+"""Rows pile up to at least so many before they are thinned. Fewer would mean more sorts."""
+_SHARD_BITS = np.uint64(MOST_SHARES - 1)
+"""The bits of a fingerprint's high word that say which shard its id is in."""
 
 
 def groups_beside_id(columns: Roles) -> Roles:
-    """Return the columns of groups that are no part of the id, as that of queries usually is."""
-    in_id = of_kind(columns, ColumnKind.ID).values()
+    """Return the columns of groups that are not in the id. A ranking's queries usually are."""
+    id_names = of_kind(columns, ColumnKind.ID).values()
     groups = of_kind(columns, ColumnKind.GROUP)
-    return {role: name for role, name in groups.items() if name not in in_id}
+    return {role: name for role, name in groups.items() if name not in id_names}
 
 
-def within_groups(raw_batch: RawBatch, prints: Fingerprints) -> Fingerprints:
-    """Return what tells predictions apart: two models may each have scored an id."""
+def prints_with_groups(raw_batch: RawBatch, prints: Fingerprints) -> Fingerprints:
+    """Return a fingerprint of each row's id and group together. It stays in the id's shard."""
     with raw_batch.locating():
-        parts = [keys_in(raw_batch, role) for role in groups_beside_id(raw_batch.names)]
-    if not parts or not raw_batch.rows:
+        key_columns = [keys_in(raw_batch, role) for role in groups_beside_id(raw_batch.names)]
+    if not key_columns or not raw_batch.rows:
         return prints
-    keys, codes = combined(parts)
-    high, low = Fingerprints.of(pa.array(map(ascii, keys), pa.string())).take(codes)
-    # The lowest bits say which share an id is in, and have to stay.
-    return Fingerprints(prints.high ^ (high & ~np.uint64(MOST_SHARES - 1)), prints.low ^ low)
+    keys, key_of_row = combined(key_columns)
+    key_texts = pa.array(map(ascii, keys), pa.string())
+    group_prints = Fingerprints.of(key_texts).take(key_of_row)
+    return Fingerprints(
+        high=prints.high ^ (group_prints.high & ~_SHARD_BITS), low=prints.low ^ group_prints.low
+    )
 
 
-class Suspects:
-    """The reducer that finds, by their high words alone, the ids that may occur more than once."""
+class SuspectFinder:
+    """The reducer that finds the suspects of a shard, holding only 8 bytes for each prediction."""
 
-    def __init__(self, columns: Roles, share: IdShard, limit: float) -> None:
+    def __init__(self, columns: Roles, shard: IdShard, limit: float) -> None:
+        """Start without rows. `columns` are the id's and the groups', and `limit` is in bytes."""
         self.columns = columns
-        self.collector = Collector(share, limit)
+        self._collector = Collector(shard, limit)
+
+    @property
+    def shard(self) -> IdShard:
+        """The shard that was asked for, or the part of it that has fitted in the limit."""
+        return self._collector.share
 
     def add(self, raw_batches: Iterable[RawBatch]) -> None:
-        for prints in threads.ahead(
-            lambda raw_batch: within_groups(*identified(raw_batch)), raw_batches
-        ):
-            self.collector.add(prints.high)
+        def prints_of(raw_batch: RawBatch) -> Fingerprints:
+            with_ids, prints = identify_rows(raw_batch)
+            return prints_with_groups(with_ids, prints)
+
+        for prints in threads.ahead(prints_of, raw_batches):
+            self._collector.add(prints.high)
 
     def merge(self, other: Self) -> None:
-        self.collector.merge(other.collector)
+        self._collector.merge(other._collector)
 
     def result(self) -> IdTable:
-        high = self.collector.pop(np.uint64)
+        """Return the high words that occur more than once, each with a low word of 0."""
+        high = self._collector.pop(np.uint64)
         high.sort()
         high = np.unique(high[1:][high[1:] == high[:-1]])
         return IdTable(Fingerprints(high, np.zeros(len(high), np.uint32)))
 
 
-class _PredictionIds(NamedTuple):
+class _SuspectRows(NamedTuple):
+    """Some predictions of suspects. Each array has an entry for each prediction."""
+
     high: Array = np.empty(0, np.uint64)
     low: Array = np.empty(0, np.uint32)
-    """The two words of the id's fingerprint."""
+    """`high` and `low` are the two words of the fingerprint of the id and the group."""
     times: Floats = np.empty(0)
     digests: Array = np.empty(0, np.uint64)
-    """Of the scores, the weight and the amount."""
 
 
 @dataclass(frozen=True)
-class Standing:
-    """For each id that repeats, the time and the scores of the prediction that stands."""
+class EarliestPredictions:
+    """The time and the digest of each suspect's earliest prediction, by its place in `ids`."""
 
-    table: IdTable
+    ids: IdTable
+    """It holds the fingerprints of `prints_with_groups`."""
     times: Floats
     digests: Array
     columns: Roles
-    """Those that are compared, and that of the times if there is one."""
+    """The columns that times and digests are made from, which a later pass must read too."""
     zone: tzinfo
 
     def __len__(self) -> int:
-        return len(self.table)
+        return len(self.ids)
 
-    def are_repeats(self, raw_batch: RawBatch, places: Indices, met: Bools) -> Bools:
-        """Say which rows of these ids do not stand, and note in `met` those that do."""
+    def choose_rows(self, raw_batch: RawBatch, places: Indices, was_chosen: Bools) -> Bools:
+        """Return which of some suspects' rows are to be counted. Over a pass, each id gets one.
+
+        Raise if an id has different predictions at its earliest time.
+
+        Args:
+            raw_batch: Rows of suspects, with their ids and the `columns`.
+            places: Each row's place in `ids`.
+            was_chosen: By place, whether an earlier batch of this pass had the id's counted row.
+                This method updates it.
+        """
         times, digests = _times_and_digests(raw_batch, self.zone)
         is_earliest = times == self.times[places]
-        if (differs := is_earliest & (digests != self.digests[places])).any():
-            raise _undecided(raw_batch, first(differs))
-        (candidates,) = np.nonzero(is_earliest & ~met[places])
-        standing = candidates[np.unique(places[candidates], return_index=True)[1]]
-        met[places[standing]] = True
-        repeats = np.ones(raw_batch.rows, bool)
-        repeats[standing] = False
-        return repeats
+        conflicts = is_earliest & (digests != self.digests[places])
+        if conflicts.any():
+            raise _conflict_error(raw_batch, first(conflicts))
+        # An id's earliest rows are all alike, so the first of them is taken.
+        candidates = np.flatnonzero(is_earliest & ~was_chosen[places])
+        _, first_of_each_id = np.unique(places[candidates], return_index=True)
+        chosen = candidates[first_of_each_id]
+        was_chosen[places[chosen]] = True
+        is_chosen = np.zeros(raw_batch.rows, bool)
+        is_chosen[chosen] = True
+        return is_chosen
 
 
-class Earliest:
-    """The reducer that finds the earliest prediction of each suspect id."""
+class EarliestFinder:
+    """The reducer that finds the earliest prediction of each suspect."""
 
     def __init__(self, identity: Roles, compared: Roles, suspects: IdTable, zone: tzinfo) -> None:
+        """Start without rows.
+
+        Args:
+            identity: The columns of the id and of the groups.
+            compared: The columns that go into a digest, and any column of times.
+            suspects: The result of a `SuspectFinder`.
+            zone: The zone of the times, where they name none.
+        """
         self.columns = {**identity, **compared}
         self._compared = compared
         self._suspects = suspects
         self._zone = zone
-        self._parts = [_PredictionIds()]
-        self._rows_since_thinning = 0
+        self._thinned = _SuspectRows()
+        """The earliest row of each id, as of the last thinning."""
+        self._new_parts: list[_SuspectRows] = []
+        self._new_row_count = 0
 
     def add(self, raw_batches: Iterable[RawBatch]) -> None:
-        for raw_batch, prints in threads.ahead(self._suspect_rows, raw_batches):
-            self._parts.append(_PredictionIds(*prints, *_times_and_digests(raw_batch, self._zone)))
-            self._rows_since_thinning += raw_batch.rows
-            if self._rows_since_thinning > max(len(self._parts[0].high), _WORTH_THINNING):
+        for raw_batch, prints in threads.ahead(self._rows_of_suspects, raw_batches):
+            times, digests = _times_and_digests(raw_batch, self._zone)
+            self._new_parts.append(_SuspectRows(prints.high, prints.low, times, digests))
+            self._new_row_count += raw_batch.rows
+            # Thinning sorts all rows, so it waits until they have doubled.
+            if self._new_row_count > max(len(self._thinned.high), _FEWEST_ROWS_TO_THIN):
                 self._thin()
 
     def merge(self, other: Self) -> None:
-        self._parts += other._parts
+        self._new_parts += [other._thinned, *other._new_parts]
         self._thin()
 
-    def result(self) -> Standing:
+    def result(self) -> EarliestPredictions:
         self._thin()
-        high, low, times, digests = self._parts[0]
-        table = IdTable(Fingerprints(high, low))
-        return Standing(table, times, digests, self._compared, self._zone)
+        rows = self._thinned
+        return EarliestPredictions(
+            ids=IdTable(Fingerprints(rows.high, rows.low)),
+            times=rows.times,
+            digests=rows.digests,
+            columns=self._compared,
+            zone=self._zone,
+        )
 
-    def _suspect_rows(self, given: RawBatch) -> tuple[RawBatch, Fingerprints]:
-        raw_batch, prints = identified(given)
-        prints = within_groups(raw_batch, prints)
-        places = self._suspects.find(Fingerprints(prints.high, np.zeros_like(prints.low)))
-        (rows,) = np.nonzero(places >= 0)
-        return raw_batch.take(rows), prints.take(rows)
+    def _rows_of_suspects(self, raw_batch: RawBatch) -> IdentifiedBatch:
+        """Return a batch's rows of suspects, with the fingerprints of their ids and groups."""
+        with_ids, prints = identify_rows(raw_batch)
+        prints = prints_with_groups(with_ids, prints)
+        high_words_only = Fingerprints(prints.high, np.zeros_like(prints.low))
+        rows = np.flatnonzero(self._suspects.find(high_words_only) >= 0)
+        return IdentifiedBatch(with_ids.take(rows), prints.take(rows))
 
     def _thin(self) -> None:
         """Keep only the earliest prediction of each id."""
-        every = _PredictionIds(*map(np.concatenate, zip(*self._parts, strict=True)))
-        order = np.lexsort([every.times, every.low, every.high])
-        high, low = every.high[order], every.low[order]
-        is_first = np.ones(len(order), bool)
-        is_first[1:] = (high[1:] != high[:-1]) | (low[1:] != low[:-1])
-        self._parts = [_PredictionIds(*(column[order[is_first]] for column in every))]
-        self._rows_since_thinning = 0
+        parts_by_column = zip(self._thinned, *self._new_parts, strict=True)
+        rows = _SuspectRows(*map(np.concatenate, parts_by_column))
+        order = np.lexsort([rows.times, rows.low, rows.high])  # By id, and within an id by time.
+        high = rows.high[order]
+        low = rows.low[order]
+        is_first_of_id = np.ones(len(order), bool)
+        is_first_of_id[1:] = (high[1:] != high[:-1]) | (low[1:] != low[:-1])
+        earliest = order[is_first_of_id]
+        self._thinned = _SuspectRows(*(column[earliest] for column in rows))
+        self._new_parts = []
+        self._new_row_count = 0
 
 
 def _times_and_digests(raw_batch: RawBatch, zone: tzinfo) -> tuple[Floats, Array]:
-    times, digests = np.zeros(raw_batch.rows), np.zeros(raw_batch.rows, np.uint64)
+    """Return each row's time and digest. Without a column of times, every time is 0.
+
+    Rows that lack a score come last and are all alike, so they count only if the id has no other.
+    """
+    times = np.zeros(raw_batch.rows)
+    digests = np.zeros(raw_batch.rows, np.uint64)
     if not raw_batch.rows:
         return times, digests
     raw_batch = lists.with_scores_apart(raw_batch, lists.scores_in_each_list(raw_batch))
+    compared = of_kind(raw_batch.columns, ColumnKind.SCORE, ColumnKind.WEIGHT, ColumnKind.AMOUNT)
     with raw_batch.locating():
-        roles = sorted(
-            of_kind(raw_batch.columns, ColumnKind.SCORE, ColumnKind.WEIGHT, ColumnKind.AMOUNT)
-        )
         columns = {
-            role: floats_or_nan(numbers(raw_batch, role)).astype(np.float64) for role in roles
+            role: floats_or_nan(numbers(raw_batch, role)).astype(np.float64)
+            for role in sorted(compared)
         }
         if TIME in raw_batch.columns:
             times = np.nan_to_num(instants(raw_batch, TIME, zone), nan=_NO_TIME)
+
     lacks_a_score = np.zeros(raw_batch.rows, bool)
     for role, values in columns.items():
-        digests = mixed(digests ^ (np.nan_to_num(values) + 0.0).view(np.uint64), 0)
+        bits = (np.nan_to_num(values) + 0.0).view(np.uint64)  # Adding 0 turns -0.0 into 0.0.
+        digests = mixed(digests ^ bits, 0)
         if role.kind is ColumnKind.SCORE:
             lacks_a_score |= np.isnan(values)
     times[lacks_a_score] = np.inf
@@ -181,15 +245,18 @@ def _times_and_digests(raw_batch: RawBatch, zone: tzinfo) -> tuple[Floats, Array
     return times, digests
 
 
-def _undecided(raw_batch: RawBatch, row: int) -> InputError:
-    place = f"{raw_batch.context.source}, {raw_batch.context.unit} {raw_batch.numbers[row]}"
-    cause = f"{place}: the id {shown(id_at(raw_batch, row))} has different scores"
+def _conflict_error(raw_batch: RawBatch, row: int) -> InputError:
+    """Return the error for a row that differs from another prediction of its id and its time."""
+    location = f"{raw_batch.context.source}, {raw_batch.context.unit} {raw_batch.numbers[row]}"
+    cause = f"{location}: the id {shown(id_at(raw_batch, row))} has different scores"
     for role in sorted(raw_batch.columns.keys() & {WEIGHT, AMOUNT}):
         cause += f" or {role}s"
-    others = "If several models scored it, name their column with `by=`, or choose with `where=`."
+    if_models = (
+        "If several models scored it, name their column with `by=`, or choose with `where=`."
+    )
     if TIME in raw_batch.columns:
-        return InputError(f"{cause} at one time.", f"Keep one prediction for each id. {others}")
+        return InputError(f"{cause} at one time.", f"Keep one prediction for each id. {if_models}")
     return InputError(
         f"{cause}, and nothing says which stands.",
-        f"Name the column of times with `time=`, and the earliest will. {others}",
+        f"Name the column of times with `time=`, and the earliest will. {if_models}",
     )

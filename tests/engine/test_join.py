@@ -144,7 +144,7 @@ def test_a_join_past_its_memory_takes_the_ids_in_shares(cli, rows, spelt, monkey
     whole, shared = cli(*flags).json, cli(*flags, "--memory", "30kB").json
     expected = average_precision_score(rows.label[:2000], rows.score[:2000])
     assert (shared, shared["average_precision"]) == (whole, pytest.approx(expected))
-    assert max(len(each.table) for each in loads[1:]) * 13 <= 30_000 / 3 < len(loads[0].table) * 13
+    assert max(len(table.ids) for table in loads[1:]) * 13 <= 30_000 / 3 < len(loads[0].ids) * 13
 
 
 @pytest.mark.parametrize("id", ["q=query,doc", ["q=query", "doc"], ("q=query", "doc")])
