@@ -41,7 +41,7 @@ _EVENTS_LOST = (
 _logger = logging.getLogger("streampr")
 
 
-class _Survey(NamedTuple):
+class _ExaminedListing(NamedTuple):
     """A listing of the files, and what each of them holds."""
 
     listing: FileListing
@@ -105,10 +105,10 @@ class Tracker:
 
     def look(self) -> bool:
         """Bring the feeds up to date, or return False if a rotation got in the way of every try."""
-        survey = self._survey()
-        if survey is None:
+        examined = self._examine_files()
+        if examined is None:
             return False
-        listing, holders, unheld = survey
+        listing, holders, unheld = examined
         self._listed = {file.version for file in listing.files}
         self._duplicates = unheld.duplicates
         self._learn_copy_shapes(listing, holders.file_by_part)
@@ -144,7 +144,7 @@ class Tracker:
         else:
             self._empty_logs[position["log"]] = position
 
-    def _survey(self) -> _Survey | None:
+    def _examine_files(self) -> _ExaminedListing | None:
         """List the files and find what they hold, trying again if they change meanwhile."""
         for attempt in range(1, _LISTING_TRIES + 1):
             with suppress(FilesChangedError):
@@ -152,7 +152,7 @@ class Tracker:
                 holders = find_holders(self._parts, listing, self._listed)
                 unheld = classify_unheld_files(listing, holders.file_by_part, self._duplicates)
                 if attempt == _LISTING_TRIES or listing.has_same_files(self._list_files()):
-                    return _Survey(listing=listing, holders=holders, unheld=unheld)
+                    return _ExaminedListing(listing=listing, holders=holders, unheld=unheld)
         return None
 
     def _list_files(self) -> FileListing:
