@@ -1,4 +1,8 @@
-"""How some rows came to have labels, and so which labels speak for the rows that have none."""
+"""How some rows came to have labels, and so which labels speak for the rows that have none.
+
+`sampling.py` makes the `LabelDesign` of a table of counts, and `reweighted.py` then estimates the
+curves of all rows from it.
+"""
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -7,12 +11,12 @@ from functools import cached_property
 import numpy as np
 
 from streampr.curves.band_edges import even_bands
-from streampr.curves.bands import BandCounts, Bands, PartlyLabelled
+from streampr.curves.bands import MASS_ROUNDING, BandCounts, Bands, PartlyLabelled, RowsByClass
 from streampr.curves.bounds import SpanTable
 from streampr.curves.inverse_probability import InverseProbabilityWeights
 from streampr.curves.table import CurveTable
 from streampr.curves.tallies import RunsTable
-from streampr.curves.unlabelled import Imputed
+from streampr.curves.unlabelled import Imputed, UnlabelledTable
 from streampr.inputs.arrays import Bools, Floats
 
 
@@ -24,6 +28,7 @@ class Treatment(Enum):
     ESTIMATE = auto()
     """The user has said that, at a given score, getting a label is unrelated to the truth."""
     BY_PROBABILITIES = auto()
+    """Each labelled row has the probability with which it was drawn from the log's rows."""
     SAMPLE_ALONE = auto()
     """There are probabilities, and the rows that were not drawn are absent."""
     UNKNOWN = auto()
@@ -43,11 +48,13 @@ class LabelDesign:
     by_probabilities: Bools
     """Which curves have labelled rows that stand for others by their probabilities."""
     stand_ins: InverseProbabilityWeights | None = None
+    """How those rows stand in for the unlabelled rows. None if no curve goes by probabilities, or
+    for a sample alone, whose weighted rows are all that there is to go by."""
     negative_factor: float = 1.0
     """What the negatives have since been multiplied by, against the positives."""
 
     @staticmethod
-    def of(table: CurveTable, treatment: Treatment) -> "LabelDesign | None":
+    def from_counts(table: CurveTable, treatment: Treatment) -> "LabelDesign | None":
         """Return the design of a table of counts, or None if its labelled rows are all its rows."""
         unlabelled = table.unlabelled
         if unlabelled is None:
@@ -56,29 +63,32 @@ class LabelDesign:
         is_estimated = by_probabilities | (unlabelled.counts.unlabelled.totals > 0)
         if not is_estimated.any():
             return None
-        source = PartlyLabelled.of(table)
+        source = PartlyLabelled.from_counts(table)
+        stand_ins = None
         if treatment is Treatment.ESTIMATE and unlabelled.imputed is not None:
             counts, unknown = _bands_of_imputed(source, unlabelled.imputed)
-            return LabelDesign(treatment, counts, unknown, is_estimated, by_probabilities)
-
-        bands, unknown = even_bands(source)
-        counts = BandCounts(bands, source)
-        if treatment is Treatment.UNKNOWN:
-            unknown |= bands.segments.repeat(~by_probabilities)
-        # Where every label was certain to come, the other rows had no chance of one.
-        were_certain = unlabelled.has_probabilities & ~by_probabilities
-        were_certain &= unlabelled.pending_rows == 0
-        unknown |= bands.segments.repeat(were_certain) & (counts.unlabelled > 1e-9 * counts.rows)
-
-        stand_ins = None
-        if treatment is Treatment.SAMPLE_ALONE:
-            drawn = source._replace(labelled=source.weighted, unlabelled=unlabelled.counts.pending)
-            counts = BandCounts(bands, drawn)
-        elif by_probabilities.any():
-            stand_ins = InverseProbabilityWeights.of(counts, unknown, unlabelled.counts)
-        return LabelDesign(treatment, counts, unknown, is_estimated, by_probabilities, stand_ins)
+        else:
+            counts, unknown = _bands_of_counted(source, unlabelled, treatment)
+            if treatment is Treatment.SAMPLE_ALONE:
+                # The log is absent, so its rows are those that the drawn rows stand for.
+                pending = unlabelled.counts.pending
+                stood_for = source._replace(labelled=source.weighted, unlabelled=pending)
+                counts = BandCounts(counts.bands, stood_for)
+            elif by_probabilities.any():
+                stand_ins = InverseProbabilityWeights.from_counts(
+                    counts, unknown, unlabelled.counts
+                )
+        return LabelDesign(
+            treatment=treatment,
+            counts=counts,
+            unknown=unknown,
+            is_estimated=is_estimated,
+            by_probabilities=by_probabilities,
+            stand_ins=stand_ins,
+        )
 
     def __len__(self) -> int:
+        """Return the number of curves."""
         return len(self.is_estimated)
 
     @property
@@ -99,20 +109,23 @@ class LabelDesign:
         return self.bands.spans_where(self.unknown & self.bands.segments.repeat(self.is_estimated))
 
     def of_curve(self, curve: int) -> "LabelDesign":
-        """Return the design of a table of one."""
+        """Return the design of one curve, as a table of one."""
         if len(self) == 1:
             return self
-        has_stand_ins = self.by_probabilities[curve]
+        stand_ins = None
+        if self.stand_ins is not None and self.by_probabilities[curve]:
+            stand_ins = self.stand_ins.of_curve(curve)
         return replace(
             self,
             counts=BandCounts(self.bands.of_curve(curve), self.counts.source.of_curve(curve)),
             unknown=self.unknown[self.bands.segments.slice_of(curve)],
             is_estimated=self.is_estimated[curve : curve + 1],
             by_probabilities=self.by_probabilities[curve : curve + 1],
-            stand_ins=self.stand_ins.of_curve(curve) if self.stand_ins and has_stand_ins else None,
+            stand_ins=stand_ins,
         )
 
     def scaled(self, positives: float, negatives: float) -> "LabelDesign":
+        """Return the design of the same curves with each class's weights multiplied."""
         return replace(self, negative_factor=self.negative_factor * negatives / positives)
 
     def as_unknown(self, curves: Bools) -> "LabelDesign":
@@ -120,30 +133,59 @@ class LabelDesign:
         return replace(self, unknown=self.unknown | self.bands.segments.repeat(curves))
 
 
+def _bands_of_counted(
+    source: PartlyLabelled, unlabelled: UnlabelledTable, treatment: Treatment
+) -> tuple[BandCounts, Bools]:
+    """Return each curve's rows in its own bands, and which of the bands are unknown."""
+    bands, unknown = even_bands(source)
+    counts = BandCounts(bands, source)
+    stands_for_none = ~(unlabelled.stood_for > 0)
+    if treatment is Treatment.UNKNOWN:
+        unknown |= bands.segments.repeat(stands_for_none)
+    # Where every label was certain to come, the other rows had no chance of a label.
+    were_certain = unlabelled.has_probabilities & stands_for_none & (unlabelled.pending_rows == 0)
+    has_unlabelled = counts.unlabelled > MASS_ROUNDING * counts.rows
+    unknown |= bands.segments.repeat(were_certain) & has_unlabelled
+    return counts, unknown
+
+
 def _bands_of_imputed(
     source: PartlyLabelled, imputed: Imputed[RunsTable]
 ) -> tuple[BandCounts, Bools]:
-    """Return the bands behind the intervals of an estimate that was made group by group."""
-    positives, negatives = source.labelled
-    lowered = source.labelled_spans.lowered
-    source = source._replace(
-        weighted=(
-            positives.plus(lowered(imputed.stood_for_by_positives)),
-            negatives.plus(lowered(imputed.stood_for_by_negatives)),
-        )
+    """Return each curve's rows in bands, and which bands are unknown, if the curves are imputed.
+
+    `imputation.py` has already estimated the rows, so these bands serve for the intervals. Each
+    label is weighted by the rows that it stood for in its group, and a band is unknown if it is
+    unknown in any of the curve's groups.
+    """
+    labelled = source.labelled
+    spans = source.labelled_spans
+    weighted = RowsByClass(
+        positives=labelled.positives.plus(spans.lowered(imputed.stood_for_by_positives)),
+        negatives=labelled.negatives.plus(spans.lowered(imputed.stood_for_by_negatives)),
     )
+    source = source._replace(weighted=weighted)
     bands, _ = even_bands(source)
+    bands = _cut_at_unknown_ranges(bands, imputed)
+    return BandCounts(bands, source), _start_in_unknown_range(bands, imputed)
 
-    def are_unknown(bands: Bands) -> Bools:
-        starts_above = imputed.unknown_starts.mass_above(*bands, inclusive=False)
-        return imputed.unknown_ends.mass_above(*bands, inclusive=False) > starts_above
 
+def _cut_at_unknown_ranges(bands: Bands, imputed: Imputed[RunsTable]) -> Bands:
+    """Return the bands cut so that each is either unknown throughout, or known throughout."""
+    starts_and_ends, _ = imputed.unknown_starts.plus(imputed.unknown_ends).distinct()
+    if not len(starts_and_ends.tally):
+        return bands
     # The ranges of many groups overlap, and only the edges of their union are needed.
-    edges, _ = imputed.unknown_starts.plus(imputed.unknown_ends).distinct()
-    if len(edges.tally):
-        ranges = Bands(edges.tally.scores.astype(np.float64), edges.segments)
-        is_unknown = are_unknown(ranges)
-        # A curve's last range is above all its ends, so each curve begins after a known one.
-        is_edge = (is_unknown != np.roll(is_unknown, 1)) & (ranges.lows < np.inf)
-        bands = bands.cut_at(*ranges.where(is_edge))
-    return BandCounts(bands, source), are_unknown(bands)
+    pieces = Bands(starts_and_ends.tally.scores.astype(np.float64), starts_and_ends.segments)
+    is_unknown = _start_in_unknown_range(pieces, imputed)
+    # A curve's last piece is above all its ends, so each curve begins after a known piece.
+    is_edge = (is_unknown != np.roll(is_unknown, 1)) & (pieces.lows < np.inf)
+    edges = pieces.where(is_edge)
+    return bands.cut_at(edges.lows, edges.segments)
+
+
+def _start_in_unknown_range(bands: Bands, imputed: Imputed[RunsTable]) -> Bools:
+    """Say which bands have their low in an unknown range: more ranges end above it than start."""
+    starts_above = imputed.unknown_starts.mass_above(bands.lows, bands.segments, inclusive=False)
+    ends_above = imputed.unknown_ends.mass_above(bands.lows, bands.segments, inclusive=False)
+    return ends_above > starts_above

@@ -1,4 +1,8 @@
-"""The curves of all rows, estimated from labels that were not a fair sample of them."""
+"""The curves of all rows, estimated from labels that were not a fair sample of them.
+
+`sampling.py` calls `reweighted_table`, and `views.py` gives each estimate in that table as a
+`ReweightedCurve`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,7 +10,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from streampr.curves.band_models import BandModels
+from streampr.curves.band_models import CutDesign
+from streampr.curves.bands import RowsByClass
 from streampr.curves.curve import Curve, read_only
 from streampr.curves.design import LabelDesign, Treatment
 from streampr.curves.estimated import EstimatedTable
@@ -18,42 +23,58 @@ from streampr.curves.tallies import RunsTable, Tallies
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import TINY, Floats
 
+_LABEL_MULTIPLES = (2, 3, 4, 6, 10, 20)
+"""The multiples of the labels that `labels_to_halve` tries. Each takes a simulation."""
 
-def reweighted(table: CurveTable, design: LabelDesign) -> EstimatedTable:
-    """Return the curves of all rows, given a table of counts."""
+
+def reweighted_table(table: CurveTable, design: LabelDesign) -> EstimatedTable:
+    """Return the curves of all rows, given a table of counts and its design.
+
+    Each unlabelled row is split between the classes by its band's share of positives, unless
+    `imputation.py` has already split it group by group.
+    """
     assert table.unlabelled is not None
     imputed = table.unlabelled.imputed if design.treatment is Treatment.ESTIMATE else None
-    counts = design.counts
-    # The squares of the rows make each band as uncertain as its labels are.
-    times = counts.rows / np.maximum(counts.weighted_labels, TINY)
-    weights = counts.row_weights * times
-    positives, negatives = (_as_if_of(weights, rows, design) for rows in counts.source.labelled)
-    if imputed is None:
-        unlabelled = counts.source.unlabelled
-        positives = positives.plus(design.bands.scaled(unlabelled, design.shares, weights))
-        negatives = negatives.plus(design.bands.scaled(unlabelled, 1 - design.shares, weights))
-    else:
-        positives = positives.plus(imputed.positives)
-        negatives = negatives.plus(imputed.negatives)
+    bands = design.bands
+    source = design.counts.source
+    rows_per_label = design.counts.rows / np.maximum(design.counts.weighted_labels, TINY)
+    # All rows get the squares of rows of this weight, so each band is as uncertain as its labels.
+    weights = design.counts.row_weights * rows_per_label
 
+    if imputed is None:
+        unlabelled = RowsByClass(
+            positives=bands.scale_rows(source.unlabelled, design.shares, weights),
+            negatives=bands.scale_rows(source.unlabelled, 1 - design.shares, weights),
+        )
+    else:
+        unlabelled = RowsByClass(positives=imputed.positives, negatives=imputed.negatives)
+    positives = _with_squares(source.labelled.positives, weights, design).plus(unlabelled.positives)
+    negatives = _with_squares(source.labelled.negatives, weights, design).plus(unlabelled.negatives)
+
+    # Only the labelled positives have amounts, so their amounts stand for the others.
     amounts = table.amounts
     if amounts is not None and imputed is not None:
         amounts = amounts.plus(imputed.amounts)
     elif amounts is not None:
-        amounts = design.bands.scaled(amounts.plus(table.unlabelled.counts.amounts), times, times)
+        weighted_amounts = amounts.plus(table.unlabelled.counts.amounts)
+        amounts = bands.scale_rows(weighted_amounts, rows_per_label, row_weights=rows_per_label)
+
     estimates = replace(
         table, positive_rows=positives, negative_rows=negatives, amounts=amounts, unlabelled=None
     )
     return EstimatedTable.of(estimates, {0: design})
 
 
-def _as_if_of(weights: Floats, rows: RunsTable, design: LabelDesign) -> RunsTable:
-    """Return the estimated curves' rows with the squares that rows of these weights would have."""
-    tally, segments = rows.whole.tally, rows.whole.segments
-    weight_of_entries = design.bands.spread_over(rows.whole).repeat(np.maximum(weights, TINY))
+def _with_squares(rows: RunsTable, band_weights: Floats, design: LabelDesign) -> RunsTable:
+    """Return rows with the squares that they would have if each had its band's weight.
+
+    Their mass stays the same, and so do the squares of the curves that are no estimates.
+    """
+    tally = rows.whole.tally
+    segments = rows.whole.segments
+    weights = design.bands.entries_by_band(rows.whole).repeat(np.maximum(band_weights, TINY))
     mass = tally.masses()
-    is_estimated = segments.repeat(design.is_estimated)
-    squares = np.where(is_estimated, mass * weight_of_entries, tally.squared())
+    squares = np.where(segments.repeat(design.is_estimated), mass * weights, tally.squared())
     return RunsTable((Tallies(Tally(tally.scores, mass, squares), segments),))
 
 
@@ -62,10 +83,11 @@ class ReweightedCurve(Curve):
     """A curve whose figures come from an `EstimatedTable`."""
 
     design: LabelDesign
-    """That of a table of this one curve."""
+    """The design of a table that holds only this curve."""
 
     @staticmethod
     def of(curve: Curve, design: LabelDesign) -> "ReweightedCurve":
+        """Return a curve whose rows are already estimated, together with their design."""
         return ReweightedCurve(*curve._fields, design=design)
 
     @cached_property
@@ -73,7 +95,8 @@ class ReweightedCurve(Curve):
         return EstimatedTable.of(self._counts(), {0: self.design})
 
     def band_model(self, figure: BandFigure, edges: Floats) -> tuple[BandModel, Floats]:
-        cells = BandModels(self.design, edges, Segments.single(len(edges))).cells_of(0)
+        """Return how a figure follows from the bands when cut at `edges`, and their lows."""
+        cells = CutDesign(self.design, edges, Segments.single(len(edges))).cells_of(0)
         return cells.model(figure), cells.lows
 
     def scaled(self, positives: float = 1.0, negatives: float = 1.0) -> "ReweightedCurve":
@@ -81,18 +104,27 @@ class ReweightedCurve(Curve):
         return ReweightedCurve.of(Curve.of_table(table, 0), table.designs[0])
 
     def labels_to_halve(self, confidence: float) -> int | None:
-        """Return how many times the labels, chosen in the same way, would halve AP's interval."""
+        """Return how many times the labels, chosen in the same way, would halve AP's interval.
 
-        def width(times: float) -> float:
-            low, high = self.table.average_precision_interval(confidence, times).at(0)
+        The result is None if even the largest multiple that is tried would not.
+        """
+
+        def width_with(multiple: float) -> float:
+            intervals = self.table.average_precision_interval(confidence, more_labels=multiple)
+            low, high = intervals.at(0)
             return high - low
 
-        half = width(1) / 2
-        return next((times for times in (2, 3, 4, 6, 10, 20) if width(times) <= half), None)
+        half_width = width_with(1) / 2
+        for multiple in _LABEL_MULTIPLES:
+            if width_with(multiple) <= half_width:
+                return multiple
+        return None
 
     def __reduce__(self) -> tuple[Callable[..., Curve], tuple[object, ...]]:
         return partial(ReweightedCurve, design=self.design), self._fields
 
     def _flagged(self, runs: Runs) -> Floats:
-        rows = sum(Curve._flagged(self, of_class) for of_class in self.runs)
-        return read_only(np.where(rows > self.table.known_rows, np.nan, super()._flagged(runs)))
+        """Return one class's mass at each threshold, or NaN where it flags an unknown band."""
+        flagged_rows = sum(Curve._flagged(self, of_class) for of_class in self.runs)
+        is_unknown = flagged_rows > self.table.known_rows
+        return read_only(np.where(is_unknown, np.nan, super()._flagged(runs)))

@@ -1,4 +1,9 @@
-"""What is known of the rows that have no label, for one curve and for a table of curves."""
+"""What is known of the rows that have no label, for one curve and for a table of curves.
+
+`accumulators/labelling.py` counts these rows, and a `Curve` or a `CurveTable` carries them until
+`sampling.py` estimates or drops them. A labelled row that was drawn with the probability p *stands
+for* 1/p - 1 rows beyond itself.
+"""
 
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
@@ -11,34 +16,44 @@ from streampr.curves.tallies import RunsTable
 from streampr.inputs.arrays import Bools, Floats, Indices
 
 Rows = TypeVar("Rows", Runs, RunsTable)
+"""The rows of one curve, or of each curve of a table."""
 
 
 class UnlabelledCounts(NamedTuple, Generic[Rows]):
     """The rows without a label, and what the recorded probabilities say of them."""
 
     unlabelled: Rows
+    """All the rows without a label."""
     pending: Rows
-    """Those that were drawn for a label, each weighted by one over its probability."""
+    """The unlabelled rows that were drawn for a label, each weighted by 1/p."""
     positives: Rows
+    """What the labelled positives stand for beyond themselves, at their own scores."""
     negatives: Rows
+    """Likewise, what the labelled negatives stand for."""
     amounts: Rows
-    """These three are what the labelled rows stand for beyond themselves, at their own scores."""
+    """Likewise, the amounts that the labelled positives stand for."""
 
 
 class Imputed(NamedTuple, Generic[Rows]):
-    """What the unlabelled rows are taken to be, where a log is estimated group by group."""
+    """What the unlabelled rows are taken to be, where `imputation.py` estimates group by group.
+
+    Every field is some rows, so the estimates of several groups add up field by field.
+    """
 
     positives: Rows
+    """The unlabelled rows, each weighted by its chance of being a positive."""
     negatives: Rows
-    """The unlabelled rows, each split by its chance of being a positive."""
+    """The same rows, each weighted by its chance of being a negative."""
     stood_for_by_positives: Rows
+    """At the scores of the labelled positives, the unlabelled mass that they stand for."""
     stood_for_by_negatives: Rows
-    """At the scores of the labelled rows, the unlabelled mass that they stand for."""
+    """The same for the labelled negatives."""
     amounts: Rows
     """At the scores of the labelled positives, the amounts that they stand for."""
     unknown_starts: Rows
+    """A row at the lowest score of each range in which a group has no labels by design."""
     unknown_ends: Rows
-    """From each start up to its end, which is excluded, a group has no labels by design."""
+    """A row at the end of each such range. The range excludes its end."""
 
 
 NO_COUNTS = UnlabelledCounts._make([Runs()] * len(UnlabelledCounts._fields))
@@ -46,7 +61,7 @@ _NOTHING_IMPUTED = Imputed._make([Runs()] * len(Imputed._fields))
 
 
 class UnlabelledRows(NamedTuple):
-    """Those of one curve."""
+    """What is known of the unlabelled rows of one curve."""
 
     counts: UnlabelledCounts[Runs] = NO_COUNTS
     spans: Spans = NO_SPANS
@@ -54,11 +69,15 @@ class UnlabelledRows(NamedTuple):
     pending_rows: float = 0.0
     """The mass of the rows that were drawn for a label and still lack it."""
     has_probabilities: bool = False
+    """Whether any of the curve's rows came with a sampling probability."""
     imputed: Imputed[Runs] | None = None
     """It needs the whole log, so it is worked out when the log has been read, and never stored."""
 
     def plus(self, other: "UnlabelledRows") -> "UnlabelledRows":
-        """The estimates for groups of one log add up. Any other sum is left without one."""
+        """Return these rows together with other rows.
+
+        The estimates for groups of one log add up. Unless both are imputed, the sum is not.
+        """
         imputed = None
         if self.imputed is not None and other.imputed is not None:
             imputed = Imputed._make(map(Runs.plus, self.imputed, other.imputed))
@@ -79,18 +98,20 @@ class UnlabelledTable(NamedTuple):
     pending_rows: Floats
     has_probabilities: Bools
     imputed: Imputed[RunsTable] | None
+    """None unless every curve that has unlabelled rows has been imputed."""
 
     @staticmethod
     def of(curves: Sequence[UnlabelledRows | None]) -> "UnlabelledTable":
-        """Take None for a curve whose rows all have labels."""
+        """Return the table of some curves. None stands for a curve whose rows all have labels."""
         filled = [curve or UnlabelledRows(imputed=_NOTHING_IMPUTED) for curve in curves]
-        counts = zip(*(curve.counts for curve in filled), strict=True)
+        counts_by_field = zip(*(curve.counts for curve in filled), strict=True)
         estimates = [curve.imputed for curve in filled if curve.imputed is not None]
         imputed: Imputed[RunsTable] | None = None
         if len(estimates) == len(curves):
-            imputed = Imputed._make(map(RunsTable.of, zip(*estimates, strict=True)))
+            estimates_by_field = zip(*estimates, strict=True)
+            imputed = Imputed._make(map(RunsTable.of, estimates_by_field))
         return UnlabelledTable(
-            counts=UnlabelledCounts._make(map(RunsTable.of, counts)),
+            counts=UnlabelledCounts._make(map(RunsTable.of, counts_by_field)),
             spans=SpanTable.of([curve.spans for curve in filled]),
             pending_rows=np.array([curve.pending_rows for curve in filled]),
             has_probabilities=np.array([curve.has_probabilities for curve in filled]),
@@ -99,25 +120,27 @@ class UnlabelledTable(NamedTuple):
 
     @staticmethod
     def empty(curves: int) -> "UnlabelledTable":
-        """Return the table of curves whose rows all have labels."""
-        none = RunsTable.empty(curves)
+        """Return the table of this many curves whose rows all have labels."""
+        no_rows = RunsTable.empty(curves)
         return UnlabelledTable(
-            counts=UnlabelledCounts._make([none] * len(NO_COUNTS)),
+            counts=UnlabelledCounts._make([no_rows] * len(NO_COUNTS)),
             spans=SpanTable.empty(curves),
             pending_rows=np.zeros(curves),
             has_probabilities=np.zeros(curves, bool),
-            imputed=Imputed._make([none] * len(_NOTHING_IMPUTED)),
+            imputed=Imputed._make([no_rows] * len(_NOTHING_IMPUTED)),
         )
 
     @staticmethod
     def concatenated(tables: Sequence["UnlabelledTable"]) -> "UnlabelledTable":
-        counts = zip(*(table.counts for table in tables), strict=True)
+        """Return the curves of some tables, one table after another."""
+        counts_by_field = zip(*(table.counts for table in tables), strict=True)
         estimates = [table.imputed for table in tables if table.imputed is not None]
         imputed: Imputed[RunsTable] | None = None
         if len(estimates) == len(tables):
-            imputed = Imputed._make(map(RunsTable.concatenated, zip(*estimates, strict=True)))
+            estimates_by_field = zip(*estimates, strict=True)
+            imputed = Imputed._make(map(RunsTable.concatenated, estimates_by_field))
         return UnlabelledTable(
-            counts=UnlabelledCounts._make(map(RunsTable.concatenated, counts)),
+            counts=UnlabelledCounts._make(map(RunsTable.concatenated, counts_by_field)),
             spans=SpanTable.concatenated([table.spans for table in tables]),
             pending_rows=np.concatenate([table.pending_rows for table in tables]),
             has_probabilities=np.concatenate([table.has_probabilities for table in tables]),
@@ -131,15 +154,18 @@ class UnlabelledTable(NamedTuple):
 
 
 def imputed_of(imputed: Imputed[RunsTable], curve: int) -> Imputed[Runs]:
+    """Return the estimate of one curve of a table."""
     return Imputed._make(rows.runs_of(curve) for rows in imputed)
 
 
 def imputed_from(imputed: Imputed[RunsTable], first: int) -> Imputed[RunsTable]:
-    """Return the estimates of the curves from one on."""
-    if not first:
+    """Return the estimates of the curves from number `first` on."""
+    if first == 0:
         return imputed
     count = len(imputed.positives) - first
-    return gathered_imputed([imputed], [np.append(np.full(first, count), np.arange(count))], count)
+    # A curve whose new number is `count` is left out.
+    new_numbers = np.append(np.full(first, count), np.arange(count))
+    return gathered_imputed([imputed], [new_numbers], count)
 
 
 def gathered_imputed(
