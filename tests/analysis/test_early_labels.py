@@ -26,23 +26,23 @@ def test_intervals_hold_what_a_model_that_changes_within_the_stretch_comes_to(da
         rows = traffic(40_000, 42, prevalence=0.15, seed=seed)
         rows = scored(rows, damage * (rows.day >= 42 - days))
         log = in_loads(rows, loads, np.inf) if loads else rows
-        found = estimate(log[COLUMNS], **TIMES, recent="16d", thresholds=0.3).from_early_labels
+        estimated = estimate(log[COLUMNS], **TIMES, recent="16d", thresholds=0.3).from_early_labels
         young = rows[rows.time > TIMES["as_of"] - 16 * DAY]
         truths = {
-            found.average_precision_interval: average_precision_score(young.label, young.score),
-            found.points[0].recall_interval: recall_score(young.label, young.score >= 0.3),
+            estimated.average_precision_interval: average_precision_score(young.label, young.score),
+            estimated.points[0].recall_interval: recall_score(young.label, young.score >= 0.3),
         }
-        held.append([holds(*each) for each in truths.items()])
+        held.append([holds(interval, truth) for interval, truth in truths.items()])
     assert np.mean(held, axis=0).min() >= 0.9
 
 
 def test_young_rows_count_as_much_as_old_ones():
     rows = traffic(300_000, 42, prevalence=0.15)
     rows = scored(rows, 2.0 * (rows.day >= 34))
-    found, young = estimate(rows[COLUMNS], **TIMES).from_early_labels, rows[rows.day >= 22]
+    estimated, young = estimate(rows[COLUMNS], **TIMES).from_early_labels, rows[rows.day >= 22]
     truth = average_precision_score(young.label, young.score)
-    assert found.average_precision == pytest.approx(truth, abs=0.02)
-    assert np.ptp(found.average_precision_interval) < 0.07
+    assert estimated.average_precision == pytest.approx(truth, abs=0.02)
+    assert np.ptp(estimated.average_precision_interval) < 0.07
 
 
 def test_a_change_in_traffic_that_the_scores_know_of_is_no_disagreement():
@@ -64,10 +64,10 @@ def test_a_wave_of_high_scores_that_has_no_labels_yet_is_not_taken_for_false_ala
 
 
 def error_in_ap(rows, days=14, **options):
-    found = estimate(rows, **TIMES, recent=f"{days}d", **options).from_early_labels
+    estimated = estimate(rows, **TIMES, recent=f"{days}d", **options).from_early_labels
     young = rows[rows.time > TIMES["as_of"] - days * DAY]
     truth = average_precision_score(young.label, young.score, sample_weight=young.get("weight"))
-    return abs(found.average_precision - truth)
+    return abs(estimated.average_precision - truth)
 
 
 def test_a_few_hundred_early_labels_come_within_three_points_of_ap():

@@ -40,11 +40,15 @@ def test_intervals_hold_what_good_and_bad_days_come_to(recent):
     held = []
     for seed in range(30):
         rows = weather(seed, unknown=0.6)
-        found = estimated(rows, recent, thresholds=0.3).from_scores
+        from_scores = estimated(rows, recent, thresholds=0.3).from_scores
         young = rows[rows.day >= DAYS - recent]
         truths = {
-            found.average_precision_interval: average_precision_score(young.label, young.score),
-            found.points[0].precision_interval: precision_score(young.label, young.score >= 0.3),
+            from_scores.average_precision_interval: average_precision_score(
+                young.label, young.score
+            ),
+            from_scores.points[0].precision_interval: precision_score(
+                young.label, young.score >= 0.3
+            ),
         }
         held.append([low <= truth <= high for (low, high), truth in truths.items()])
     assert np.mean(held, axis=0).min() >= 0.85
@@ -123,5 +127,5 @@ def test_a_group_goes_by_the_scatter_of_its_own_days():
 def test_bursts_are_not_counted_again_as_days():
     single = traffic(30_000, DAYS)
     expected = estimated(single, 14).from_scores.standard_error
-    found = estimated(in_bursts(single, 5), 14, units="user").from_scores.standard_error
-    assert found == pytest.approx(expected, rel=0.25)
+    standard_error = estimated(in_bursts(single, 5), 14, units="user").from_scores.standard_error
+    assert standard_error == pytest.approx(expected, rel=0.25)

@@ -90,11 +90,11 @@ def test_an_estimate_by_group_is_the_same_wherever_the_rows_are_kept(folder, mon
         return [pr[shop].curve().at(1.5).tp for shop in range(GROUPS)] + [pr.curve().at(1.5).tp]
 
     result = evaluate(log, thresholds=1.5, save="state", **options)
-    found = [answer.points[0].tp for answer in (*result.groups.values(), result)]
-    assert found[-1] == pytest.approx(sum(found[:-1]))
+    true_positives = [answer.points[0].tp for answer in (*result.groups.values(), result)]
+    assert true_positives[-1] == pytest.approx(sum(true_positives[:-1]))
     partly_asked_for = streampr.replay(log, **options)
-    assert partly_asked_for[3].curve().at(1.5).tp == pytest.approx(found[3])
-    assert hits(partly_asked_for.copy()) == pytest.approx(found)
-    assert hits(streampr.load("state")) == pytest.approx(found)
+    assert partly_asked_for[3].curve().at(1.5).tp == pytest.approx(true_positives[3])
+    assert hits(partly_asked_for.copy()) == pytest.approx(true_positives)
+    assert hits(streampr.load("state")) == pytest.approx(true_positives)
     monkeypatch.setattr(shared, "MANY_KEYS", 10**9)
-    assert hits(streampr.replay(log, **options)) == pytest.approx(found)
+    assert hits(streampr.replay(log, **options)) == pytest.approx(true_positives)
