@@ -1,17 +1,24 @@
-"""An alarm, and the record of those that stand and those that have ended."""
+"""An alarm, and the log of a monitor's alarms. `watch.py` decides when alarms begin and end.
 
-from collections.abc import Iterable
+An alarm *stands* from when it is raised until it ends. Its *signal* says what kind of alarm it is:
+the name of the argument that set a limit, or one of two faults of the labels.
+"""
+
 from dataclasses import astuple, dataclass, replace
 from typing import NamedTuple
 
+from streampr.monitoring.events import ALL_ROWS
 from streampr.state.node import Fields, Json
 
+MIN_PRECISION = "min_precision"
+MIN_RECALL = "min_recall"
 MIN_AP = "min_ap"
 MAX_DROP = "max_drop"
 LABELS_STOPPED = "labels_stopped"
 LABELS_SLOW = "labels_slow"
 MOST_PAST_ALARMS = 1000
-"""As many as a monitor may have groups, so that a fault in every group can be looked up."""
+"""The number of ended alarms that are kept. It is the most groups that a monitor may have, so
+that a fault in every group can be looked up."""
 
 
 @dataclass(frozen=True)
@@ -39,19 +46,32 @@ class Alarm:
 
 
 class Subject(NamedTuple):
-    """What an alarm is about. One alarm at most stands for a subject."""
+    """What an alarm is about. At most one alarm stands for each subject."""
 
-    name: str
-    """That of the group, or "" for all rows."""
+    group: str
+    """The name of the group, or `ALL_ROWS`."""
     signal: str
     threshold: float | None = None
+    """The live threshold of a precision or a recall. Other signals have no threshold."""
 
     @staticmethod
-    def of(alarm: Alarm) -> "Subject":
-        return Subject(alarm.group or "", alarm.signal, alarm.threshold)
+    def from_alarm(alarm: Alarm) -> "Subject":
+        """Return the subject of an alarm."""
+        group = alarm.group or ALL_ROWS
+        return Subject(group=group, signal=alarm.signal, threshold=alarm.threshold)
 
-    def alarm(self, since: float, limit: float | None = None, value: float | None = None) -> Alarm:
-        return Alarm(self.name or None, self.signal, since, self.threshold, limit, value)
+    def new_alarm(
+        self, since: float, limit: float | None = None, value: float | None = None
+    ) -> Alarm:
+        """Return a standing alarm about this subject."""
+        return Alarm(
+            group=None if self.group == ALL_ROWS else self.group,
+            signal=self.signal,
+            since=since,
+            threshold=self.threshold,
+            limit=limit,
+            value=value,
+        )
 
 
 class AlarmLog:
@@ -60,57 +80,77 @@ class AlarmLog:
     def __init__(self) -> None:
         self.standing: dict[Subject, Alarm] = {}
         self.past: list[Alarm] = []
-        """In the order in which they ended."""
+        """The alarms that have ended, in the order in which they ended."""
 
-    def listed(self) -> list[Alarm]:
-        """Return the alarms that stand: those of all rows, and then each group's."""
-        return sorted(self.standing.values(), key=lambda alarm: alarm.group or "")
+    def sorted_standing(self) -> list[Alarm]:
+        """Return the standing alarms of all rows, followed by each group's standing alarms."""
+        return sorted(self.standing.values(), key=lambda alarm: alarm.group or ALL_ROWS)
 
     def begin(self, alarm: Alarm) -> None:
-        """Raise an alarm. If it reaches back into an ended alarm, that alarm stands again."""
-        subject = Subject.of(alarm)
-        for ended in [ended for ended in self.past if Subject.of(ended) == subject]:
+        """Raise an alarm.
+
+        If it starts before the end of a past alarm with the same subject and limit, the two are
+        one fault. The past alarm then stands again, with the earlier of the two starts.
+        """
+        subject = Subject.from_alarm(alarm)
+        past_of_subject = [ended for ended in self.past if Subject.from_alarm(ended) == subject]
+        for ended in past_of_subject:
             if ended.limit == alarm.limit and alarm.since < _end_of(ended):
                 self.past.remove(ended)
                 alarm = replace(ended, since=min(ended.since, alarm.since), until=None)
         self.standing[subject] = alarm
 
     def end(self, subject: Subject, until: float) -> None:
-        self.past.append(replace(self.standing.pop(subject), until=until))
+        """Move a subject's standing alarm to the past alarms, with `until` as its end."""
+        alarm = self.standing.pop(subject)
+        self.past.append(replace(alarm, until=until))
         del self.past[:-MOST_PAST_ALARMS]
 
     def copy(self) -> "AlarmLog":
-        twin = AlarmLog()
-        twin.standing = dict(self.standing)
-        twin.past = list(self.past)
-        return twin
+        """Return a log that can be changed without changing this log."""
+        duplicate = AlarmLog()
+        duplicate.standing = dict(self.standing)
+        duplicate.past = list(self.past)
+        return duplicate
 
     def merge(self, other: "AlarmLog") -> None:
-        """Add another's alarms. Of two that stand for one subject, the earlier is kept."""
+        """Add another log's alarms. Of two that stand for one subject, the earlier is kept."""
         for subject, alarm in other.standing.items():
             if subject not in self.standing or alarm.since < self.standing[subject].since:
                 self.standing[subject] = alarm
-        known = set(self.past)
-        added = [alarm for alarm in other.past if alarm not in known]
+        already_listed = set(self.past)
+        added = [alarm for alarm in other.past if alarm not in already_listed]
         self.past = sorted(self.past + added, key=_end_of)[-MOST_PAST_ALARMS:]
 
-    def stored(self) -> list[Json]:
-        return [list(astuple(alarm)) for alarm in (*self.past, *self.standing.values())]
+    def to_json(self) -> list[Json]:
+        """Return all alarms for a checkpoint, each as a list in the order of `Alarm`'s fields."""
+        alarms = [*self.past, *self.standing.values()]
+        return [list(astuple(alarm)) for alarm in alarms]
 
     def restore(self, counters: Fields) -> None:
-        for group, signal, since, *numbers in counters["alarms"]:
-            name = None if group is None else str(group)
-            alarm = Alarm(name, str(signal), float(since), *_floats(numbers))
+        """Add the alarms that a checkpoint's counters hold under "alarms"."""
+        for group, signal, since, threshold, limit, value, until in counters["alarms"]:
+            alarm = Alarm(
+                group=None if group is None else str(group),
+                signal=str(signal),
+                since=float(since),
+                threshold=_optional_float(threshold),
+                limit=_optional_float(limit),
+                value=_optional_float(value),
+                until=_optional_float(until),
+            )
             if alarm.until is None:
-                self.standing[Subject.of(alarm)] = alarm
+                self.standing[Subject.from_alarm(alarm)] = alarm
             else:
                 self.past.append(alarm)
 
 
 def _end_of(alarm: Alarm) -> float:
+    """Return the time at which a past alarm ended."""
     assert alarm.until is not None
     return alarm.until
 
 
-def _floats(numbers: Iterable[float | None]) -> list[float | None]:
-    return [None if number is None else float(number) for number in numbers]
+def _optional_float(number: float | None) -> float | None:
+    """Return a stored number as a float, and leave None as it is."""
+    return None if number is None else float(number)

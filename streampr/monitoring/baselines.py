@@ -1,4 +1,8 @@
-"""The healthy rows that a monitor is given to set its own rows against."""
+"""A monitor's *baseline*: healthy rows that the user gives, to compare the live rows with.
+
+`LiveJoin` loads the baseline once. `drop_watch.py` tests rankings against it, and the estimates
+learn from it while it has more positives than the settled window.
+"""
 
 import os
 
@@ -11,29 +15,35 @@ from streampr.accumulators.saving import Saveable, from_bytes
 from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.design import Treatment
 from streampr.inputs.errors import InputError, shown
-from streampr.monitoring.events import group_name
+from streampr.monitoring.events import ALL_ROWS, group_name
 from streampr.storage import Name, read_bytes, shown_name
 
 _RESOLUTION = 256
+"""The resolution of the copies. Every checkpoint holds a copy for each group, so a finer resolution
+would make checkpoints larger, and a coarser resolution would blur the baseline's AP."""
 
 
-def baselines_in(source: Accumulator | Name) -> dict[str, Accumulator]:
-    """Return a small copy of a baseline under the name "", and of its groups under their names."""
+def load_baselines(source: Accumulator | Name) -> dict[str, Accumulator]:
+    """Return small copies of a baseline's groups by name, and of all its rows under `ALL_ROWS`."""
     baseline = _checked_baseline(source).copy()
-    parts: dict[str, Accumulator] = {}
+    rows_by_name: dict[str, Accumulator] = {}
     if isinstance(baseline, GroupedPR):
-        parts = {group_name(key): group for key, group in baseline.items()}
-    parts[""] = baseline.total() if isinstance(baseline, GroupedPR | WindowedPR) else baseline
-    copies = {}
-    for name, part in parts.items():
+        rows_by_name = {group_name(key): group for key, group in baseline.items()}
+    if isinstance(baseline, GroupedPR | WindowedPR):
+        baseline = baseline.total()
+    rows_by_name[ALL_ROWS] = baseline
+
+    copies: dict[str, Accumulator] = {}
+    for name, rows in rows_by_name.items():
         histogram = HistogramPR(_RESOLUTION)
-        histogram._merge_unchecked(part)
-        copies[name] = of_all_rows(histogram)
+        histogram._merge_unchecked(rows)
+        estimate_unlabelled_rows(histogram)
+        copies[name] = histogram
     return copies
 
 
 def _checked_baseline(source: Accumulator | Name) -> Accumulator:
-    """Return the accumulator that was given or named, if a monitor's rows can be set against it."""
+    """Return the accumulator that was given or named, or raise if it cannot be a baseline."""
     baseline: Saveable
     if isinstance(source, str | os.PathLike):
         baseline = from_bytes(read_bytes(source), shown_name(source))
@@ -45,15 +55,24 @@ def _checked_baseline(source: Accumulator | Name) -> Accumulator:
         or baseline.classes
         or baseline._rule.lower_is_positive
     ):
-        raise InputError(f"{shown(baseline)} cannot be the baseline of a monitor.")
+        raise InputError(
+            f"{shown(baseline)} cannot be the baseline of a monitor.",
+            "Give an `ExactPR` or a `HistogramPR` of healthy rows, or the path of its saved state. "
+            "It must have two classes, with high scores for the positives.",
+        )
     if baseline._design.is_down_sampled:
-        raise InputError("The baseline kept only some of its negatives, and a monitor sees all.")
+        raise InputError(
+            "The baseline kept only some of its negatives, and a monitor sees all.",
+            "Give a baseline that has all its negatives.",
+        )
     baseline._require_usable_labels()
     return baseline
 
 
-def of_all_rows(baseline: Accumulator) -> Accumulator:
-    """Have a baseline's unlabelled rows estimated. It was taken only if that is sound."""
+def estimate_unlabelled_rows(baseline: Accumulator) -> None:
+    """Make a baseline's curve estimate its unlabelled rows, whatever its origin declared.
+
+    A baseline is accepted only if its labels are usable, so the estimate is sound.
+    """
     baseline.origin = NO_ORIGIN
     baseline._decide_design(Treatment.ESTIMATE)
-    return baseline

@@ -1,4 +1,8 @@
-"""What a monitor keeps for `max_drop`, and the review of that alarm in every group."""
+"""What a monitor keeps for `max_drop`, and the review of that alarm in every group.
+
+`Watch` holds a `DropWatch`, which keeps each group's baseline and its history of rankings (see
+`rankings.py`). At each review it gives a `RankedGroups`, which runs the tests of `drops.py`.
+"""
 
 import math
 from copy import copy
@@ -13,8 +17,9 @@ from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.times import DAY
 from streampr.monitoring.alarms import MAX_DROP, Alarm, AlarmLog, Subject
-from streampr.monitoring.drops import DropTest, suspects
-from streampr.monitoring.events import group_identity
+from streampr.monitoring.drop_reference import PRIOR_SCATTER, DropCriteria, GroupRankings
+from streampr.monitoring.drops import DropTest, find_suspects
+from streampr.monitoring.events import ALL_ROWS, group_identity
 from streampr.monitoring.observations import Observations
 from streampr.monitoring.periods import ReviewPeriods
 from streampr.monitoring.rankings import (
@@ -25,179 +30,227 @@ from streampr.monitoring.rankings import (
 )
 from streampr.state.node import Node, require
 
-_DROP_SPAN = 32 * DAY
+_LOOK_BACK = 32 * DAY
 """Where days differ much, a drop takes weeks to show. It may reach so far into the settled rows."""
-_FEWEST_IN_DROP = 32
-_MOST_IN_DROP = 200
-"""It is held between these numbers of periods. Half of a full history is then always left."""
+_FEWEST_LOOK_BACK_PERIODS = 32
+"""Periods that are longer than a day get as many chances to show a drop as days do."""
+_MOST_LOOK_BACK_PERIODS = 200
+"""This is half of a full history, so that the other half is always left for the usual periods."""
 
 
 class _Baseline(NamedTuple):
+    """The figures of a group's healthy rows."""
+
     ranking: Floats
     prevalence: float
     average_precision: float
 
     @staticmethod
-    def of(curve: Curve) -> "_Baseline":
+    def from_curve(curve: Curve) -> "_Baseline":
+        """Return the figures of a curve, or `_NO_BASELINE` if it lacks one of the classes."""
         if not (curve.positives > 0 and curve.negatives > 0):
             return _NO_BASELINE
         # Weights say nothing of how much a baseline tells, so its positives count as rows.
         ranking = ranking_of_curve(curve)
-        rows = curve.labelled_positives
-        return _Baseline(ranking * rows / ranking.sum(), curve.prevalence, curve.average_precision)
+        return _Baseline(
+            ranking=ranking * curve.labelled_positives / ranking.sum(),
+            prevalence=curve.prevalence,
+            average_precision=curve.average_precision,
+        )
 
 
-_NO_BASELINE = _Baseline(np.zeros(len(PLACEMENTS)), math.nan, math.nan)
+_NO_BASELINE = _Baseline(
+    ranking=np.zeros(len(PLACEMENTS)), prevalence=math.nan, average_precision=math.nan
+)
 
 
 @dataclass(frozen=True)
 class RankedGroups:
-    """The rankings of each group's periods up to now. The first group is all rows."""
+    """The rankings of each group's periods up to now. A `group` is a place in `names`."""
 
     names: list[str]
+    """The name of each group. The first is `ALL_ROWS`."""
     rankings: Floats
+    """The axes are (group, period, placement), with the oldest period first."""
     starts: Floats
-    """The time at which each ranking's period starts."""
+    """The time at which each period starts. The axes are (group, period)."""
     had_alarm: Bools
-    """Whether each period was part of a drop that has ended."""
-    baselines: Floats
-    baseline_values: list[float]
+    """Whether each period was part of a drop that has ended. The axes are (group, period)."""
+    baseline_rankings: Floats
+    """The axes are (group, placement). A group without a baseline has zeros."""
+    baseline_aps: list[float]
     """The AP of each group's baseline, or NaN."""
     prevalence: Floats
+    """The usual prevalence of each group."""
     burst_size: float
-    chances: Floats
+    false_alarm_chances: Floats
     """Each group's chance of a false alarm at one review."""
-    longest: int
+    longest_drop: int
     """How many of the latest periods can be part of a drop."""
-    periods_are_alike: bool = False
-    """An earlier release took them to be, and its alarms are found again in that way."""
+    assumes_no_scatter: bool = False
+    """Whether to assume no scatter where periods are too few to show it. Release 0.2 took periods
+    to be alike, and the alarms of its checkpoints are found again in that way."""
 
-    def review(self, log: AlarmLog, limit: float, end: float) -> None:
-        """Raise and end the alarms of `max_drop`, at the `end` of a period."""
+    def review(self, log: AlarmLog, limit: float, period_end: float) -> None:
+        """Raise and end the alarms of `max_drop` in `log`, as a period ends."""
         for group, name in enumerate(self.names):
             subject = Subject(name, MAX_DROP)
-            if alarm := log.standing.get(subject):
-                is_since = self.starts[group] >= alarm.since
-                if self._test(group, limit).has_recovered(is_since):
-                    log.end(subject, end)
-            elif self.is_suspect[group] and (drop := self._test(group, limit).drop()):
-                log.begin(subject.alarm(float(self.starts[group, drop.entry]), limit, drop.size))
+            alarm = log.standing.get(subject)
+            if alarm is not None:
+                is_since_alarm = self.starts[group] >= alarm.since
+                if self._test_of(group, limit).has_recovered(is_since_alarm):
+                    log.end(subject, until=period_end)
+            elif self.is_suspect[group]:
+                drop = self._test_of(group, limit).find_drop()
+                if drop is not None:
+                    since = float(self.starts[group, drop.first_entry])
+                    log.begin(subject.new_alarm(since=since, limit=limit, value=drop.size))
 
     def start_of_drop(self, group: int, margin: float) -> float | None:
-        """Return since when a group's ranking is shown to have taken over `margin` from its AP."""
-        drop = self._test(group, margin).drop(margin)
-        return None if drop is None else float(self.starts[group, drop.entry])
+        """Return since when a group's ranking is shown to have taken over `margin` from its AP.
+
+        The result is None if no such drop is shown.
+        """
+        drop = self._test_of(group, limit=margin).find_drop(margin)
+        return None if drop is None else float(self.starts[group, drop.first_entry])
 
     @cached_property
     def is_suspect(self) -> Bools:
-        """Whether each group may have a drop."""
-        return suspects(
-            self.rankings,
-            self.had_alarm,
-            self.prevalence,
-            self.baselines,
-            self.longest,
-            self.chances,
+        """Whether each group may have a drop, by the rough test of all groups."""
+        return find_suspects(
+            rankings=self.rankings,
+            had_alarm=self.had_alarm,
+            prevalence=self.prevalence,
+            baselines=self.baseline_rankings,
+            longest_drop=self.longest_drop,
+            chances=self.false_alarm_chances,
         )
 
-    def _test(self, group: int, limit: float) -> DropTest:
-        return DropTest(
+    def _test_of(self, group: int, limit: float) -> DropTest:
+        """Return the full test of one group, for a drop that takes over `limit` from AP."""
+        rankings = GroupRankings(
             rankings=self.rankings[group],
-            had_alarm=self.had_alarm[group],
-            longest=self.longest,
-            baseline=self.baselines[group],
+            baseline=self.baseline_rankings[group],
             prevalence=float(self.prevalence[group]),
             burst_size=self.burst_size,
-            limit=limit,
-            chance=float(self.chances[group]),
-            periods_are_alike=self.periods_are_alike,
         )
+        criteria = DropCriteria(
+            limit=limit,
+            false_alarm_chance=float(self.false_alarm_chances[group]),
+            prior_scatter=0.0 if self.assumes_no_scatter else PRIOR_SCATTER,
+        )
+        return DropTest(rankings, criteria, self.had_alarm[group], self.longest_drop)
 
 
 class DropWatch:
     """Each group's history of rankings, and its baseline."""
 
     def __init__(self, periods: ReviewPeriods, baselines: dict[str, Accumulator]) -> None:
+        """Start with no history. `baselines` is shared with `Watch`, which fills it on loading."""
         self._periods = periods
-        self._longest = max(_FEWEST_IN_DROP, min(round(_DROP_SPAN / periods.length), _MOST_IN_DROP))
+        look_back = min(round(_LOOK_BACK / periods.length), _MOST_LOOK_BACK_PERIODS)
+        self._look_back_periods = max(_FEWEST_LOOK_BACK_PERIODS, look_back)
+        """How many settled periods can be part of a drop."""
         self._history = RankingHistory()
-        self._baselines = baselines
+        self._given_baselines = baselines
         self._first_rows: dict[str, _Baseline] = {}
-        """An earlier release kept a group's first settled rows, and no history of its periods."""
-        self._found: dict[str, _Baseline] = {}
-        """The baseline of each group, once it has been looked up."""
+        """Release 0.2 kept each group's first settled rows, and no history of its periods. They
+        serve as the baseline of a group that was given no baseline."""
+        self._baseline_cache: dict[str, _Baseline] = {}
+        """The baseline of each group of the last review."""
 
     def baseline_prevalence(self, names: list[str]) -> Floats:
-        """Return that of each group's baseline, or NaN where a group has none."""
+        """Return the prevalence of each group's baseline, or NaN for a group without a baseline."""
         return np.array([baseline.prevalence for baseline in self._baselines_of(names)])
 
-    def ranked(
+    def rank_periods(
         self,
         log: AlarmLog,
         observed: Observations,
         names: list[str],
-        shares: list[float],
+        false_alarm_shares: list[float],
         first_unsettled: int,
     ) -> RankedGroups:
-        """Add the periods that have settled to the history, and return those and the later ones.
+        """Add the newly settled periods to the history, and return it with the later periods.
 
-        `shares` are the groups' shares of the false alarms.
+        Args:
+            log: The alarms so far, which say which periods were faulty.
+            observed: The counts of the kept periods.
+            names: The name of each group in `observed`.
+            false_alarm_shares: One signal's share of the false alarms, in each group.
+            first_unsettled: The number of the first period whose rows have not all settled.
         """
         history = self._history
-        history.align(names)
-        first = int(max(history.next_period - observed.first_period, 0))
-        numbers = observed.first_period + np.arange(first, self._periods.kept)
-        rankings = rankings_of_periods(observed, first)
-        is_settled = numbers < first_unsettled
-        history.add(rankings[:, is_settled], numbers[is_settled])
+        history.set_groups(names)
+        first_new = int(max(history.next_period - observed.first_period, 0))
+        period_numbers = observed.first_period + np.arange(first_new, self._periods.kept_count)
+        rankings = rankings_of_periods(observed, first_new)
+        is_settled = period_numbers < first_unsettled
+        history.add(rankings[:, is_settled], period_numbers[is_settled])
         history.next_period = max(history.next_period, first_unsettled)
-        all_alarms = [*log.past, *log.standing.values()]
-        history.trim(
-            _had_alarm(all_alarms, names, history.periods * self._periods.length), self._longest
-        )
+        self._trim_history(log)
 
-        young_numbers = np.tile(numbers[~is_settled].astype(float), (len(names), 1))
-        starts = np.concatenate([history.periods, young_numbers], axis=1) * self._periods.length
+        young_rankings = rankings[:, ~is_settled]
+        young_periods = np.tile(period_numbers[~is_settled].astype(float), (len(names), 1))
+        starts = np.concatenate([history.periods, young_periods], axis=1) * self._periods.length
         baselines = self._baselines_of(names)
+        chances = [self._periods.chance_per_review(share) for share in false_alarm_shares]
         return RankedGroups(
             names=names,
-            rankings=np.concatenate([history.rankings, rankings[:, ~is_settled]], axis=1),
+            rankings=np.concatenate([history.rankings, young_rankings], axis=1),
             starts=starts,
-            had_alarm=_had_alarm(log.past, names, starts),
-            baseline_values=[baseline.average_precision for baseline in baselines],
-            baselines=np.array([baseline.ranking for baseline in baselines]),
+            had_alarm=_periods_in_drops(log.past, names, starts),
+            baseline_rankings=np.array([baseline.ranking for baseline in baselines]),
+            baseline_aps=[baseline.average_precision for baseline in baselines],
             prevalence=observed.prevalence,
             burst_size=observed.burst_size,
-            chances=np.array(list(map(self._periods.chance_per_review, shares))),
-            longest=young_numbers.shape[1] + self._longest,
+            false_alarm_chances=np.array(chances),
+            longest_drop=young_periods.shape[1] + self._look_back_periods,
         )
 
-    def _baselines_of(self, names: list[str]) -> list[_Baseline]:
-        self._found = {name: self._found.get(name) or self._look_up(name) for name in names}
-        return list(self._found.values())
+    def _trim_history(self, log: AlarmLog) -> None:
+        """Bound the history, taking as faulty the periods of any drop, ended or not."""
+        history = self._history
+        all_alarms = [*log.past, *log.standing.values()]
+        starts = history.periods * self._periods.length
+        is_faulty = _periods_in_drops(all_alarms, history.names, starts)
+        history.trim(is_faulty, protected_count=self._look_back_periods)
 
-    def _look_up(self, name: str) -> _Baseline:
-        if self._baselines:
+    def _baselines_of(self, names: list[str]) -> list[_Baseline]:
+        """Return each group's baseline, and keep only these groups in the cache."""
+        cached = self._baseline_cache
+        self._baseline_cache = {
+            name: cached[name] if name in cached else self._find_baseline(name) for name in names
+        }
+        return list(self._baseline_cache.values())
+
+    def _find_baseline(self, name: str) -> _Baseline:
+        """Return a group's given baseline under any spelling, or else its first rows, if any."""
+        if self._given_baselines:
             identity = group_identity(name)
-            for spelling, rows in self._baselines.items():
+            for spelling, rows in self._given_baselines.items():
                 if group_identity(spelling) == identity:
-                    return _Baseline.of(rows.curve())
+                    return _Baseline.from_curve(rows.curve())
         return self._first_rows.get(name, _NO_BASELINE)
 
     def keep_first_rows(self, name: str, rows: Accumulator) -> None:
-        self._first_rows[name] = _Baseline.of(rows.curve())
+        """Keep a group's first settled rows from a checkpoint of release 0.2, as its baseline."""
+        self._first_rows[name] = _Baseline.from_curve(rows.curve())
 
     def merge(self, other: "DropWatch") -> None:
+        """Add another monitor's history and first rows, but not the baselines that it was given."""
         self._history.merge(other._history)
         self._first_rows = other._first_rows | self._first_rows
-        self._found = {}
+        self._baseline_cache = {}
 
     def copy(self) -> "DropWatch":
-        twin = copy(self)
-        twin._history = copy(self._history)  # Its arrays are replaced, and never changed.
-        return twin
+        """Return a copy whose reviews and this watch's reviews do not affect each other."""
+        duplicate = copy(self)
+        duplicate._history = copy(self._history)  # Its arrays are replaced, and never changed.
+        return duplicate
 
     def store(self, node: Node) -> None:
+        """Write the history and the first rows into a checkpoint's node."""
         self._history.store(node)
         node.counters["first_rows"] = [
             [name, baseline.ranking.tolist(), baseline.prevalence, baseline.average_precision]
@@ -206,21 +259,27 @@ class DropWatch:
         ]
 
     def restore(self, node: Node) -> None:
+        """Read what `store` wrote."""
         self._history.restore(node)
-        for name, ranking, prevalence, value in node.counters["first_rows"]:
+        for name, ranking, prevalence, average_precision in node.counters["first_rows"]:
             require(len(ranking) == len(PLACEMENTS), "a ranking is not valid")
             self._first_rows[str(name)] = _Baseline(
-                np.array(ranking, float), float(prevalence), float(value)
+                ranking=np.array(ranking, float),
+                prevalence=float(prevalence),
+                average_precision=float(average_precision),
             )
 
 
-def _had_alarm(alarms: list[Alarm], names: list[str], starts: Floats) -> Bools:
-    """Return which of each group's periods, given their starts, were part of an alarm's drop."""
-    groups = {name: group for group, name in enumerate(names)}
-    had_alarm = np.zeros(starts.shape, bool)
+def _periods_in_drops(alarms: list[Alarm], names: list[str], starts: Floats) -> Bools:
+    """Return which periods start within a `max_drop` alarm of their group.
+
+    `starts` has the start of each period. It and the result have the axes (group, period).
+    """
+    place_by_name = {name: group for group, name in enumerate(names)}
+    is_in_drop = np.zeros(starts.shape, bool)
     for alarm in alarms:
-        group = groups.get(alarm.group or "")
+        group = place_by_name.get(alarm.group or ALL_ROWS)
         if alarm.signal == MAX_DROP and group is not None:
             until = math.inf if alarm.until is None else alarm.until
-            had_alarm[group] |= (starts[group] >= alarm.since) & (starts[group] < until)
-    return had_alarm
+            is_in_drop[group] |= (starts[group] >= alarm.since) & (starts[group] < until)
+    return is_in_drop

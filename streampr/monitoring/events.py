@@ -19,6 +19,11 @@ from streampr.inputs.keys import Key, concatenated, key_text, keys_of, parse_key
 from streampr.inputs.labels import Categorical
 from streampr.inputs.roles import ID
 
+NO_GROUP = ""
+"""The group name of an event that names no group."""
+ALL_ROWS = ""
+"""The name under which the rows of all groups are read together. It is spelt as `NO_GROUP` is, so
+the rows of no group cannot be read by themselves."""
 LONGEST_ID = 128
 """In bytes. A longer one is replaced by its digest."""
 

@@ -11,7 +11,7 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.clock import Clock
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.errors import InputError
-from streampr.monitoring.baselines import baselines_in
+from streampr.monitoring.baselines import load_baselines
 from streampr.monitoring.events import Events
 from streampr.monitoring.owners import owners_of
 from streampr.monitoring.settings import MonitorSettings
@@ -45,7 +45,7 @@ class _Arrivals(NamedTuple):
 class LiveJoin:
     def __init__(self, settings: MonitorSettings, baseline: Accumulator | Name | None) -> None:
         self._settings = settings
-        self._begin({} if baseline is None else baselines_in(baseline))
+        self._begin({} if baseline is None else load_baselines(baseline))
         self.dropped = dict.fromkeys(REASONS, 0)
         self._maturity, self._most = settings.maturity, settings.max_waiting
         self._negative = settings.unlabelled == "negative"
@@ -98,7 +98,7 @@ class LiveJoin:
         a review finds the monitor as it would be if the batch had ended there.
         """
         end = self.clock.now
-        parts = self.views.watch.periods.parts(reached, ids)
+        parts = self.views.watch.periods.split_events(reached, ids)
         try:
             for rows in parts:
                 now = end if rows is parts[-1] else float(reached[rows].max())

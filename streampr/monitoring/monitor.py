@@ -325,7 +325,7 @@ class Monitor(Saveable, kind=MONITOR):
         """
         with self._held() as join:
             rows = join.views.settled_rows()
-            settled = rows.of(self._name_of(group))
+            settled = rows.rows_of(self._name_of(group))
             if rows.why_incomplete:
                 return settled._empty_copy().curve()
             unit_sums = join.views.unit_sums()
@@ -360,7 +360,7 @@ class Monitor(Saveable, kind=MONITOR):
         slowed down have the signals "labels_stopped" and "labels_slow".
         """
         with self._held() as join:
-            return Reading(join.views).alarms().listed()
+            return Reading(join.views).alarms().sorted_standing()
 
     def past_alarms(self) -> list[Alarm]:
         """Return the latest 1,000 alarms that have ended, in the order of their ends."""
@@ -379,14 +379,16 @@ class Monitor(Saveable, kind=MONITOR):
             reading, counts = Reading(views), (self.now, self.waiting, self.dropped)
         names = ["", *views.groups.names()]
         own = {
-            name: GroupViews(reading.settled.of(name), reading.recent(name, confidence), estimated)
+            name: GroupViews(
+                reading.settled.rows_of(name), reading.recent(name, confidence), estimated
+            )
             for name, estimated in zip(names, reading.estimated(names, confidence), strict=True)
         }
         alarms = reading.alarms()
         return Snapshot(
             *counts,
             confidence,
-            alarms.listed(),
+            alarms.sorted_standing(),
             self._settings.signals,
             own,
             past_alarms=alarms.past,
@@ -473,8 +475,8 @@ class Monitor(Saveable, kind=MONITOR):
 
     def _require_alike(self, other: "Monitor") -> None:
         """Refuse a monitor whose rows mean something else."""
-        ours = {**self._settings.meaning, **self._bookmark.fields}
-        theirs = {**other._settings.meaning, **other._bookmark.fields}
+        ours = {**self._settings.required_to_merge, **self._bookmark.fields}
+        theirs = {**other._settings.required_to_merge, **other._bookmark.fields}
         for name in (name for name in ours if name in theirs):
             if ours[name] != theirs[name]:
                 a, b = ("nothing" if v is None else shown(v) for v in (theirs[name], ours[name]))

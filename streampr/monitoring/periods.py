@@ -1,4 +1,9 @@
-"""The periods by which a monitor keeps the evidence for its alarms, and reviews it."""
+"""The periods by which a monitor keeps the evidence for its alarms.
+
+Event time is cut into *periods* of a whole number of steps. The alarms are *reviewed* as each
+period ends: `join.py` pauses between events for that, and `watch.py` does the review. A *stretch*
+is some periods in succession. This module also divides the chance of a false alarm among reviews.
+"""
 
 import math
 from statistics import NormalDist
@@ -10,83 +15,117 @@ from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.inputs.times import DAY
 from streampr.monitoring.settings import MonitorSettings
 
-FALSE_ALARMS = 0.05
-"""The most that the chance of any false alarm in a month may be."""
+_MONTHLY_FALSE_ALARM_CHANCE = 0.05
+"""The most that the chance of any false alarm in a month may be, as the manual promises."""
 _MONTH = 31 * DAY
-_IN_A_WINDOW = 7
+"""The longest month, so that the promise holds for every month."""
+_PERIODS_PER_WINDOW = 7
 """A window of a week has days for its periods, and a shorter window has as many periods."""
-_MOST_TESTED = 96
-"""It bounds the memory and the time of a review, where the maturity is many windows long."""
-_FEWEST_KEPT = 32
-"""So many periods give a fair idea of their scatter."""
-_SPARE = 8
-"""Periods that are kept before the settled window, to set that window against."""
+_MOST_TESTED_PERIODS = 96
+"""This bounds the memory and the time of a review, where the maturity is many windows long."""
+_FEWEST_KEPT_PERIODS = 32
+"""So many periods give a fair idea of how much periods differ."""
+_SPARE_PERIODS = 8
+"""So many periods are kept from before the settled window, to compare that window with."""
 
 
 class ReviewPeriods(NamedTuple):
-    """They are aligned to the epoch. A period's number is its start divided by its length."""
+    """Periods that are aligned to the epoch. A period's *number* is its start over its length."""
 
     length: float
-    """In seconds. It is a whole number of steps."""
-    tested: int
+    """The seconds in a period, which are a whole number of steps."""
+    tested_count: int
     """How many periods reach from the start of the settled window to now."""
-    kept: int
+    kept_count: int
+    """How many of the latest periods keep their counts. It is more than `tested_count`."""
 
     @staticmethod
-    def of(settings: MonitorSettings) -> "ReviewPeriods":
-        step = settings.step
-        span = settings.maturity + settings.window
-        # Without limits only the labels are reviewed, and once a day is enough for that.
-        wanted = min(settings.window / _IN_A_WINDOW, DAY) if settings.limits else DAY
-        fewest_steps = math.ceil(span / _MOST_TESTED / step)
-        most_steps = max(int(wanted / step), fewest_steps)
-        # Periods that divide a day end when a nightly job does.
-        choices = range(most_steps, max(fewest_steps, most_steps // 2 + 1) - 1, -1)
-        steps = next((steps for steps in choices if DAY % (steps * step) == 0), most_steps)
-        tested = math.ceil(span / (steps * step))
-        return ReviewPeriods(
-            length=steps * step, tested=tested, kept=max(tested + _SPARE, _FEWEST_KEPT)
-        )
+    def from_settings(settings: MonitorSettings) -> "ReviewPeriods":
+        """Choose the periods for a monitor's window, step and maturity."""
+        tested_span = settings.maturity + settings.window
+        length = _steps_per_period(settings, tested_span) * settings.step
+        tested_count = math.ceil(tested_span / length)
+        kept_count = max(tested_count + _SPARE_PERIODS, _FEWEST_KEPT_PERIODS)
+        return ReviewPeriods(length=length, tested_count=tested_count, kept_count=kept_count)
 
     def number_of(self, time: float) -> int:
+        """Return the number of the period that holds a time."""
         return int(time // self.length)
 
     def start_of(self, time: float) -> float:
         """Return the start of the period that holds a time."""
         return self.number_of(time) * self.length
 
+    def end_of(self, time: float) -> float:
+        """Return the end of the period that holds a time, which is the start of the next period."""
+        return self.start_of(time) + self.length
+
     def last_moment_of(self, time: float) -> float:
         """Return the latest time in the period that holds a time."""
-        moment = self.start_of(time) + self.length
+        moment = self.end_of(time)
+        # With a fractional length, rounding can leave the end several floats past the boundary.
         while self.number_of(moment) > self.number_of(time):
             moment = math.nextafter(moment, -math.inf)
         return max(moment, time)
 
-    def parts(self, times: Floats, ids: Array) -> list[Indices | slice]:
-        """Return the events of each period that has some, oldest first.
+    def split_events(self, times: Floats, ids: Array) -> list[Indices | slice]:
+        """Return the indices of the events of each period that has events, oldest period first.
 
-        No event is put before an earlier event of its id. A time of minus infinity is in the first.
+        No event is put before an earlier event with the same id. An event whose time is minus
+        infinity goes into the first period.
         """
-        first = times.min(initial=math.inf, where=times > -math.inf)
-        if first == math.inf or self.number_of(first) == self.number_of(times.max()):
+        earliest = times.min(initial=math.inf, where=times > -math.inf)
+        if earliest == math.inf or self.number_of(earliest) == self.number_of(times.max()):
             return [slice(None)]
-        places = (times.clip(first) // self.length).astype(np.int64) - self.number_of(first)
-        if np.any(places[1:] < places[:-1]):
-            by_id = ids.argsort(kind="stable")
-            offsets = np.append(0, ids[by_id][1:] != ids[by_id][:-1]).cumsum() * (places.max() + 1)
-            places[by_id] = np.maximum.accumulate(places[by_id] + offsets) - offsets
-        order = places.argsort(kind="stable")
-        return list(np.split(order, np.flatnonzero(np.diff(places[order])) + 1))
+        periods = (times.clip(earliest) // self.length).astype(np.int64) - self.number_of(earliest)
+        is_out_of_order = np.any(periods[1:] < periods[:-1])
+        if is_out_of_order:
+            _keep_order_within_ids(periods, ids)
+        order = periods.argsort(kind="stable")
+        first_events = np.flatnonzero(np.diff(periods[order])) + 1
+        return list(np.split(order, first_events))
 
     def chance_per_review(self, share: float) -> float:
-        """Return the chance of a false alarm at one review, for a test with some share of them."""
-        return FALSE_ALARMS * share / max(_MONTH / self.length, 1)
+        """Return the chance of a false alarm that a test may have at one review.
+
+        `share` is the test's share of the monthly chance. By Bonferroni's bound, that share is
+        divided evenly among the reviews of a month.
+        """
+        reviews_per_month = max(_MONTH / self.length, 1)
+        return _MONTHLY_FALSE_ALARM_CHANCE * share / reviews_per_month
 
     def critical_z(self, share: float) -> float:
-        """Return the standard errors that a stretch needs, by Bonferroni's bound.
+        """Return by how many standard errors a stretch must be under a limit to raise an alarm.
 
-        Stretches of similar lengths have most of their rows in common, so each doubling of the
-        length counts as one test.
+        By Bonferroni's bound, `chance_per_review(share)` is divided among the stretches that one
+        review tests. Stretches of similar lengths have most of their rows in common, so each
+        doubling of the length counts as one test.
         """
-        lengths = 1 + math.log2(self.kept)
-        return -NormalDist().inv_cdf(self.chance_per_review(share) / lengths)
+        test_count = 1 + math.log2(self.kept_count)
+        return -NormalDist().inv_cdf(self.chance_per_review(share) / test_count)
+
+
+def _steps_per_period(settings: MonitorSettings, tested_span: float) -> int:
+    """Return the length of a period in steps. `tested_span` is the seconds that a review tests."""
+    step = settings.step
+    # Without limits only the labels are reviewed, and once a day is enough for that.
+    wanted_length = min(settings.window / _PERIODS_PER_WINDOW, DAY) if settings.limits else DAY
+    fewest_steps = math.ceil(tested_span / _MOST_TESTED_PERIODS / step)
+    most_steps = max(int(wanted_length / step), fewest_steps)
+
+    # Periods that divide a day end when a nightly job does. That is worth a shorter period, as
+    # long as it keeps over half of its length.
+    fewest_acceptable = max(fewest_steps, most_steps // 2 + 1)
+    for steps in range(most_steps, fewest_acceptable - 1, -1):
+        if DAY % (steps * step) == 0:
+            return steps
+    return most_steps
+
+
+def _keep_order_within_ids(periods: Array, ids: Array) -> None:
+    """Raise each event's period, in place, to the latest period of the earlier events of its id."""
+    by_id = ids.argsort(kind="stable")
+    starts_new_id = np.append(0, ids[by_id][1:] != ids[by_id][:-1])
+    # The offsets lift each id above all ids before it, so that one running maximum serves them all.
+    offsets = starts_new_id.cumsum() * (periods.max() + 1)
+    periods[by_id] = np.maximum.accumulate(periods[by_id] + offsets) - offsets

@@ -42,10 +42,10 @@ class SettledRows:
         self._has_probabilities = False
         self.lacks_negatives = False
         """Whether some rows have no label, only positives have one, and nothing is declared."""
-        if may_lack_labels and self.of("")._has_labelling:
+        if may_lack_labels and self.rows_of("")._has_labelling:
             self._decide()
 
-    def of(self, name: str) -> Buffered:
+    def rows_of(self, name: str) -> Buffered:
         if name not in self._rows:
             self._rows[name] = self._groups.settled(name)
         return self._rows[name]
@@ -86,7 +86,7 @@ class SettledRows:
         return Treatment.UNKNOWN if is_unknown else Treatment.FAIR_SAMPLE
 
     def _decide(self) -> None:
-        whole, groups = self.of(""), self._groups.settled_by_name()
+        whole, groups = self.rows_of(""), self._groups.settled_by_name()
         parts = list(groups.values()) if len(groups) > 1 else []
         self._has_probabilities = whole._has_probabilities
         if not self._has_probabilities:

@@ -45,7 +45,7 @@ class LabelStops:
         self._maturity = settings.maturity
         self._window = settings.window
         self._step = settings.step
-        self._shortest_stop = settings.shortest_delay
+        self._shortest_stop = settings.negligible_delay
         self._stops: list[Stop] = []
         self._pauses: list[Pause] = []
         self._labels = 0

@@ -24,7 +24,7 @@ class UnmatchedPositives:
         self._step = settings.step
         self._panes = round(settings.window / settings.step)
         self._are_skipped = settings.unmatched == "skip"
-        self._shortest_wait = settings.shortest_delay
+        self._shortest_wait = settings.negligible_delay
         self._longest_lead = 0.0
         """The longest that a label has waited for a prediction that came."""
         self._oldest_pane = -math.inf

@@ -34,7 +34,7 @@ from streampr.monitoring.settled import SettledRows
 from streampr.monitoring.stops import LabelStops
 from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.monitoring.unmatched import UnmatchedPositives
-from streampr.monitoring.watch import Moment, Watch
+from streampr.monitoring.watch import AlarmInputs, Watch
 from streampr.monitoring.window_figures import WindowFigures
 from streampr.state.node import Node
 from streampr.stats.cohorts import AgedRows, AgeTable, Cohorts, EarlyPositives, strata_of
@@ -80,7 +80,7 @@ class Views:
         """Add rows as they stand in the table, or with a sign of -1 take them away."""
         if len(slots):
             self._ledger.count(slots, sign)
-            self.watch.count(slots, sign)
+            self.watch.count(slots, sign=sign)
 
     def predicted(self, slots: Indices) -> None:
         self._ledger.enter(slots, positive=False)
@@ -132,7 +132,7 @@ class Views:
     def review(self) -> None:
         """Raise and end alarms, as a period ends."""
         if self._settings.limits:
-            self._forget_idle(self.watch.periods.kept * self.watch.periods.length)
+            self._forget_idle(self.watch.periods.kept_count * self.watch.periods.length)
         self.watch.review(Reading(self).moment())
 
     def _forget_idle(self, seconds: float) -> None:
@@ -230,7 +230,7 @@ class Views:
         self.groups.store(node)
         self._ledger.store(node, "recent")
         node.children.append(replace(to_node(self._by_unit), key="units"))
-        node.children.append(self.watch.node())
+        node.children.append(self.watch.to_node())
         node.counters["label_stops"] = self.stops.stored()
         node.counters["positives_by_pane"] = self.unmatched.stored()
         node.counters["uncounted_panes"] = [list(item) for item in self._uncounted_panes.items()]
@@ -265,7 +265,7 @@ class Reading:
         self._views, self._settings, self.groups = views, views._settings, views.groups
         self._now, self._ledger, table = views._clock.now, views._ledger, views._table
         slots = table.predictions(LabelStatus.POSITIVE)
-        self._waiting = table.group[slots], table.positives(slots)
+        self._waiting = table.positives(slots), table.group[slots]
         self._awaits_labels = table.has_pending_rows()
         self.why_incomplete = views._why_incomplete()
 
@@ -299,7 +299,7 @@ class Reading:
         if self.settled.is_fair_sample:
             completeness = labelling.completeness(self._ledger.ages(self._now))
         settled = self._to_learn_from("")
-        estimator = Estimator.fit(reader, settled, completeness, labelling.share)
+        estimator = Estimator.fit(reader, settled, completeness, labelling.labelled_share)
 
         groups = None
         if any(names):
@@ -364,23 +364,23 @@ class Reading:
     def _waiting_positives(self, shown: range, first_pane: int) -> AgedRows:
         """Return the recent positives that have yet to settle. A group's code is their cohort."""
         labelling = self._labelling
-        panes = (labelling.positives.times // self._ledger.step).astype(np.intp)
+        panes = (labelling.waiting.times // self._ledger.step).astype(np.intp)
         positives = AgedRows(
-            cohorts=labelling.groups,
+            cohorts=labelling.waiting_groups,
             ages=panes - first_pane,
-            scores=labelling.positives.scores,
+            scores=labelling.waiting.scores,
             mass=np.ones(len(panes)),
         )
         is_shown = (panes >= shown.start) & (panes < shown.stop)
-        return positives.take(is_shown & ~labelling.are_ahead)
+        return positives.take(is_shown & ~labelling.is_in_unfinished_load)
 
     def alarms(self) -> AlarmLog:
         """Return the alarms that stand now, and those that have ended."""
         if self._now == -math.inf:
             return AlarmLog()
-        return self._views.watch.shown(self.moment())
+        return self._views.watch.log_for_reader(self.moment())
 
-    def moment(self) -> Moment:
+    def moment(self) -> AlarmInputs:
         if self._awaits_labels:
             labelling = self._labelling
         else:
@@ -395,13 +395,13 @@ class Reading:
         start = self._views._clock.start
         if start > self._now:  # The earliest releases did not note it.
             start = self._now - self._settings.maturity - self._settings.window
-        return Moment(
+        return AlarmInputs(
             now=self._now,
-            start=start,
-            cutoff=self._views.stops.cutoff(self._now),
+            first_event_time=start,
+            settled_until=self._views.stops.cutoff(self._now),
             unlabelled_are_negative=are_negative,
             groups=self.groups,
-            labelling=labelling,
+            arrivals=labelling,
             figures=WindowFigures(self, self._settings),
             stopped_since=pace.stopped_since(self._settings.step) if pace else None,
         )
@@ -409,7 +409,7 @@ class Reading:
     def _to_learn_from(self, name: str) -> Curve:
         """Return the settled window or the baseline, whichever has more positives."""
         given = self._views.watch.baselines.get(name)
-        curves = [pr.curve() for pr in (self.settled.of(name), given) if pr is not None]
+        curves = [pr.curve() for pr in (self.settled.rows_of(name), given) if pr is not None]
         return max(curves, key=lambda curve: np.nan_to_num(curve.positives))
 
     @cached_property
