@@ -1,4 +1,8 @@
-"""What a monitor takes in: events that have an id and a score, a label or both."""
+"""What a monitor takes in: *events*, which have an id and a score, a label or both.
+
+`Monitor` and the daemon's line reader check their input into `Events`, which the join follows. This
+module also spells ids and the names of groups, and has the `Bookmark` of how far input was read.
+"""
 
 import math
 import re
@@ -25,34 +29,52 @@ ALL_ROWS = ""
 """The name under which the rows of all groups are read together. It is spelt as `NO_GROUP` is, so
 the rows of no group cannot be read by themselves."""
 LONGEST_ID = 128
-"""In bytes. A longer one is replaced by its digest."""
+"""The most bytes in an id. A longer id is replaced by its digest, as every id of a batch is padded
+to the longest. The salts in checkpoints have this length, so it cannot change."""
+_INTEGER_TEXT = "S20"
+"""Twenty bytes hold any 64-bit integer, with its sign."""
+_NAME_PART = r'"((?:[^"]|"")*)",|([^,]*),'
+"""One part of a group's name and the comma after it. The first group is a quoted part."""
 
 
 class Events(NamedTuple):
-    """Checked events, in the order that they came."""
+    """Checked events, in the order that they came. Each column has an entry for each event."""
 
     ids: Array
-    """Their text as UTF-8, in NumPy's fixed-width bytes."""
+    """The text of each id as UTF-8, in NumPy's fixed-width bytes."""
     scores: Floats
-    """NaN where an event is a label alone."""
+    """NaN where an event is only a label."""
     statuses: Array
+    """The `LabelStatus` of each label. It is `PENDING` where an event is only a prediction."""
     times: Floats
-    """NaN where an event has none."""
+    """Epoch seconds, or NaN where an event has no time."""
     groups: Categorical[str]
-    """Names, where "" is no group."""
+    """The name of each event's group, or `NO_GROUP`."""
     units: Array
-    """Their `unit_codes`, which are 0 where there is no unit."""
+    """The `unit_codes` of the units, which are 0 where an event has no unit."""
     probabilities: Floats
-    """Of getting a label, which are 0 where none is given."""
+    """The chance of getting a label, or 0 where no chance is given."""
 
     @staticmethod
     def none() -> "Events":
-        ids, statuses, units = (np.empty(0, kind) for kind in ("S1", np.int8, np.int32))
-        return Events(ids, blank(0), statuses, blank(0), group_names(None, ids), units, blank(0))
+        """Return a batch without events."""
+        ids = np.empty(0, "S1")
+        return Events(
+            ids=ids,
+            scores=np.empty(0),
+            statuses=np.empty(0, np.int8),
+            times=np.empty(0),
+            groups=group_names(None, ids),
+            units=np.empty(0, np.int32),
+            probabilities=np.empty(0),
+        )
 
     @staticmethod
     def merged(parts: Sequence["Events"], keys: Sequence[Floats]) -> "Events":
-        """Return the events of several parts, in a stable order of their keys."""
+        """Return the events of several batches, in a stable order of their sort keys.
+
+        `keys` has an array for each batch, which must be ascending.
+        """
         if len(parts) == 1:
             return parts[0]
         events = Events(
@@ -67,17 +89,26 @@ class Events(NamedTuple):
         return events.at(np.concatenate(keys).argsort(kind="stable"))
 
     def at(self, rows: Indices | slice) -> "Events":
-        groups = self.groups._replace(codes=self.groups.codes[rows])
-        ids, scores, statuses, times = (column[rows] for column in self[:4])
+        """Return the events at these places."""
         return Events(
-            ids, scores, statuses, times, groups, self.units[rows], self.probabilities[rows]
+            ids=self.ids[rows],
+            scores=self.scores[rows],
+            statuses=self.statuses[rows],
+            times=self.times[rows],
+            groups=self.groups._replace(codes=self.groups.codes[rows]),
+            units=self.units[rows],
+            probabilities=self.probabilities[rows],
         )
 
 
 class ReadPosition(TypedDict):
-    """What it takes to go on reading a file, even after it has been renamed."""
+    """What it takes to go on reading a file, even after it has been renamed.
+
+    Checkpoints store these keys.
+    """
 
     offset: int
+    """How many bytes have been read."""
     tail: str
     """A digest of the bytes before the offset."""
     line: int
@@ -96,72 +127,75 @@ class ReadPosition(TypedDict):
     skipped: NotRequired[bool]
     """Whether the file is an old copy that no pattern has named, and has not been read."""
     alone: NotRequired[bool]
-    """Whether the checkpoint lacks the places of the log's earlier copies."""
+    """Whether the checkpoint lacks the positions of the log's earlier copies."""
 
 
 @dataclass(frozen=True)
 class Bookmark:
-    """What a monitor's input has shown so far. It is saved with the events up to that place."""
+    """What a monitor's input has shown so far. It is saved with the events up to that place.
+
+    Checkpoints store the names of these fields.
+    """
 
     fields: dict[str, str | None] = field(default_factory=dict)
-    """The names of the fields that are read. A restart or a merge must have the same ones."""
+    """The names of the events' fields that are read. A restart or a merge must read the same."""
     position: dict[str, ReadPosition] | None = None
-    """The place in each file, by its path."""
+    """The position in each file, by its path."""
     lines: int = 0
     bad_lines: int = 0
     timed: bool = False
-    """Whether events bring their times. Until one does, they take the time of their arrival."""
+    """Whether an event has brought a time. Until then, events take the time of their arrival."""
     negative_label: int | None = None
-    """0 or -1, once either has been a label."""
+    """0 or -1, once either has been a label. The other is then refused."""
 
     def plus(self, other: "Bookmark") -> "Bookmark":
-        """Return the bookmark of two inputs together, which has no one position."""
-        ours, theirs = (Totals(negative_label=mark.negative_label) for mark in (self, other))
-        lines = self.lines + other.lines, self.bad_lines + other.bad_lines
-        shown = self.timed or other.timed, ours.plus(theirs).negative_label
-        return Bookmark(other.fields | self.fields, None, *lines, *shown)
+        """Return the bookmark of two inputs together, which has no position to resume from."""
+        # Adding the totals raises if one input has had the label 0, and the other the label -1.
+        totals = Totals(negative_label=self.negative_label)
+        totals = totals.plus(Totals(negative_label=other.negative_label))
+        return Bookmark(
+            fields=other.fields | self.fields,
+            position=None,
+            lines=self.lines + other.lines,
+            bad_lines=self.bad_lines + other.bad_lines,
+            timed=self.timed or other.timed,
+            negative_label=totals.negative_label,
+        )
 
 
 def as_ids(ids: object) -> Array:
-    """Return one id, or a container of them, as `Events` holds them. 7 and "7" are one id."""
+    """Return one id, or a container of ids, as `Events` holds them. 7 and "7" are the same id."""
     if type(ids) is list:
-        return _encoded(ids)
-    is_one = isinstance(ids, str | bytes | int | UUID)
-    array = np.array([ids], object) if is_one else as_array(ids, "ids").reshape(-1)
-    if array.dtype.kind in "iu":
-        return array.astype("S20")
-    return _encoded(array.tolist())
+        return _encode_ids(ids)
+    is_single = isinstance(ids, str | bytes | int | UUID)
+    array = np.array([ids], object) if is_single else as_array(ids, "ids").reshape(-1)
+    if array.dtype.kind in "iu":  # Signed or unsigned integers.
+        return array.astype(_INTEGER_TEXT)
+    return _encode_ids(array.tolist())
 
 
-def _encoded(ids: list[object]) -> Array:
-    """Return Python values as fixed-width bytes."""
-    if _are_text(ids) and max(map(len, ids)) <= LONGEST_ID:
-        with suppress(UnicodeEncodeError):
+def _encode_ids(ids: list[object]) -> Array:
+    """Return Python values as fixed-width bytes, with a digest in place of each long id."""
+    if _are_all_text(ids) and max(map(len, ids)) <= LONGEST_ID:
+        with suppress(UnicodeEncodeError):  # NumPy is quick, but encodes only ASCII.
             return np.array(ids, "S")
-    texts = (_as_bytes(value, row) for row, value in enumerate(ids))
-    return np.array([t if len(t) <= LONGEST_ID else sha256(t).digest() for t in texts], "S")
+    texts = (_id_as_bytes(value, row) for row, value in enumerate(ids))
+    short_texts = [text if len(text) <= LONGEST_ID else sha256(text).digest() for text in texts]
+    return np.array(short_texts, "S")
 
 
-def _are_text(ids: list[object]) -> TypeGuard[list[str]]:
+def _are_all_text(ids: list[object]) -> TypeGuard[list[str]]:
+    """Say whether there are ids, and each is a plain `str`."""
     return set(map(type, ids)) == {str}
 
 
-def respelt(ids: Array) -> tuple[Indices, Array]:
-    """Return which ids `parse_id` spells in another way, and those spellings."""
-    suspect = np.strings.endswith(ids, b"0") & (np.strings.find(ids, b".") > 0)
-    (rows,) = np.nonzero(
-        suspect | (np.strings.str_len(np.strings.strip(ids)) < np.strings.str_len(ids))
-    )
-    texts = (parse_id(id.decode(errors="surrogateescape")) for id in ids[rows].tolist())
-    return rows, np.array([text.encode(errors="surrogateescape") for text in texts], ids.dtype)
-
-
-def _as_bytes(value: object, row: int) -> bytes:
+def _id_as_bytes(value: object, row: int) -> bytes:
+    """Return the text of one id as bytes, or raise an error that names its `row`."""
     if isinstance(value, bytes):
         return value
     if isinstance(value, str | UUID):
         return str(value).encode(errors="surrogatepass")
-    # A float is how a column of integers with gaps comes back, but a large one has lost digits.
+    # A column of integers with gaps comes back as floats, but a large float has lost digits.
     if isinstance(value, float) and abs(value) < EXACT_INTEGERS and value.is_integer():
         return b"%d" % value
     if isinstance(value, int | np.integer):
@@ -171,26 +205,53 @@ def _as_bytes(value: object, row: int) -> bytes:
     raise RowError(ID, row, value, fault)
 
 
+def respell_ids(ids: Array) -> tuple[Indices, Array]:
+    """Return the places of the ids that `parse_id` may spell in another way, and its spellings.
+
+    It takes "7.0" and " 7" for "7". Only ids that look like those are parsed, as that is slow.
+    """
+    may_be_whole_float = np.strings.endswith(ids, b"0") & (np.strings.find(ids, b".") > 0)
+    has_outer_spaces = np.strings.str_len(np.strings.strip(ids)) < np.strings.str_len(ids)
+    rows = np.flatnonzero(may_be_whole_float | has_outer_spaces)
+    texts = (parse_id(id.decode(errors="surrogateescape")) for id in ids[rows].tolist())
+    spellings = [text.encode(errors="surrogateescape") for text in texts]
+    return rows, np.array(spellings, ids.dtype)
+
+
 def group_names(groups: object, rows: Array) -> Categorical[str]:
+    """Return the name of each event's group, given None, one group for all, or a group for each.
+
+    `rows` is any array with an entry for each event. Only its shape is used.
+    """
     if groups is None:
-        return Categorical([""], np.zeros(rows.size, np.intp))
+        return Categorical([NO_GROUP], np.zeros(rows.size, np.intp))
     keys, codes = keys_of(groups, rows)
     return Categorical(list(map(group_name, keys)), codes)
 
 
 def group_name(key: Key) -> str:
-    """Return a key as text. A version such as "1.0" keeps its spelling, for it to be shown in."""
+    """Return a group's key as text. The parts of a tuple are joined as the fields of CSV are.
+
+    A version such as "1.0" keeps its spelling, so that it is shown as the user wrote it.
+    """
     if isinstance(key, tuple):
-        names = list(map(group_name, key))
-        return ",".join(map(_quoted, names) if names[1:] else names) if any(names) else ""
+        parts = list(map(group_name, key))
+        if not any(parts):
+            return NO_GROUP
+        if len(parts) == 1:
+            return parts[0]
+        return ",".join(map(_quote_if_needed, parts))
     parsed = parse_key(key)
     if isinstance(key, str) and type(parsed) is int:
         return key.strip()
-    return "" if parsed is None else key_text(parsed)
+    return NO_GROUP if parsed is None else key_text(parsed)
 
 
-def _quoted(part: str) -> str:
-    return '"' + part.replace('"', '""') + '"' if "," in part or part.startswith('"') else part
+def _quote_if_needed(part: str) -> str:
+    """Return a part of a group's name, in quotes if `name_parts` would otherwise misread it."""
+    if "," in part or part.startswith('"'):
+        return '"' + part.replace('"', '""') + '"'
+    return part
 
 
 def name_parts(name: str) -> list[str]:
@@ -199,14 +260,18 @@ def name_parts(name: str) -> list[str]:
     >>> name_parts(group_name(("a,b", None, "c")))
     ['a,b', '', 'c']
     """
-    found = re.findall(r'"((?:[^"]|"")*)",|([^,]*),', name + ",")
-    return [quoted.replace('""', '"') or plain for quoted, plain in found]
+    matches = re.findall(_NAME_PART, name + ",")
+    return [quoted.replace('""', '"') or plain for quoted, plain in matches]
 
 
 def group_identity(name: str) -> str:
-    """Return what is the same for every spelling of a group's name. As text, True is not 1."""
+    """Return a text that is the same for every spelling of a group's name, such as "1" and "1.0".
+
+    It is text rather than the parsed keys, as Python takes the keys True and 1 to be equal.
+    """
     return repr(list(map(parse_key, name_parts(name))))
 
 
 def blank(rows: int) -> Floats:
+    """Return a column of NaN, for so many events that have no score or no time."""
     return np.full(rows, math.nan)

@@ -1,10 +1,16 @@
-"""A monitor's predictions by group and pane, from when they are made."""
+"""The rows of the recent window, which ends now, by group and pane.
+
+A *pane* is one step of event time, and its number is its start divided by the step. Rows enter the
+ledger when they are predicted, long before they settle. `Views` keeps it in step with the join
+table, and the recent counts and the estimates are read from it. Groups are known by their codes.
+"""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from copy import copy
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,213 +26,302 @@ from streampr.monitoring.backlog import Backlog, rows_by_code
 from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.state.node import Node
 
-_TICKS = 1024
-"""A time is noted to this part of its pane, so that sums of times are exact."""
+Value = TypeVar("Value")
+
+_TICKS_PER_PANE = 1024
+"""A time within its pane is noted in whole *ticks*, so that sums of times are exact. Checkpoints
+store such sums, so this cannot change."""
+_RESOLUTION = 256
+"""The resolution of the histograms. Every group has a histogram for each pane, so a finer
+resolution would cost much memory, and a coarser resolution would blur the estimates."""
 
 
-def pooled(parts: list[Buffered], empty: WindowedPR) -> Buffered:
-    """Return one accumulator of several, which it takes over. Pairs cost least to merge."""
-    while len(parts) > 1:
+def merge_all(parts: list[Buffered], empty_window: WindowedPR) -> Buffered:
+    """Merge accumulators into the first of them, and return it. All of them are used up.
+
+    Without any parts, the result is an empty accumulator of the window's kind.
+    """
+    while len(parts) > 1:  # Merging in pairs costs least.
         for first, second in zip(parts[::2], parts[1::2], strict=False):
             first._merge_unchecked(second)
         parts = parts[::2]
-    return parts[0] if parts else empty.total()
+    return parts[0] if parts else empty_window.total()
+
+
+def drop_panes_before(oldest_pane: float, by_pane: MutableMapping[int, Value]) -> None:
+    """Delete the entries of the panes that have left a window."""
+    for pane in [pane for pane in by_pane if pane < oldest_pane]:
+        del by_pane[pane]
 
 
 class Ledger:
     """The rows of each group and pane, kept in two ways so that reading scans no rows.
 
-    They are *counted* by the thresholds that they pass and the status of their label, which may
-    change. Their scores are *entered* in a histogram, from which nothing can be taken back: every
-    prediction as a negative, and once more as a positive if it settles as one.
+    The *counts* have the axes (thresholds passed, label status), and change as labels come.
+
+    The *histograms* have the scores, and nothing can be taken back from them. So every prediction
+    is added as a negative, and is added once more as a positive if it settles as a positive.
     """
 
-    def __init__(
-        self, table: JoinTable, panes: int, step: float, thresholds: Floats, template: HistogramPR
-    ) -> None:
-        self.step, self.shape = step, (len(thresholds) + 1, len(LabelStatus))
-        self._table, self._length, self._thresholds = table, panes, thresholds
-        self._empty = WindowedPR(panes * step, step, template)
-        self._windows: dict[int, WindowedPR] = {}
+    def __init__(self, table: JoinTable, pane_count: int, step: float, thresholds: Floats) -> None:
+        self.step = step
+        self.count_shape = (len(thresholds) + 1, len(LabelStatus))
+        self._table = table
+        self._pane_count = pane_count
+        self._thresholds = thresholds
+        self._now = -math.inf
+        """A time in the newest pane."""
+        self._oldest_pane = -math.inf
+
         self._counts: defaultdict[int, dict[int, Array]] = defaultdict(dict)
-        self._to_count = Backlog()
-        self._to_enter = Backlog()
-        self._now = self._oldest = -math.inf
-        self._rows: Counter[int] = Counter()
-        self._ticks: Counter[int] = Counter()
-        """The rows in each pane, and the sum of their times in it."""
+        """The counts by code and then by pane. Copies share the arrays, so none is changed."""
+        self._count_backlog = Backlog()
 
-    def panes(self, now: float) -> range:
-        newest = int(now // self.step)
-        return range(newest - self._length + 1, newest + 1)
+        histogram = HistogramPR(_RESOLUTION, thresholds)
+        self._empty_window = WindowedPR(pane_count * step, step, histogram)
+        self._windows: dict[int, WindowedPR] = {}
+        """The histograms of each code's panes."""
+        self._score_backlog = Backlog()
 
-    def ages(self, now: float) -> Floats:
-        """Return the mean age of the rows in each of the `panes`."""
-        starts = [
-            p + (self._ticks[p] / self._rows[p] + 0.5) / _TICKS if self._rows[p] else p
-            for p in self.panes(now)
-        ]
-        ages: Floats = np.maximum(now - self.step * np.array(starts), 0)
-        return ages
+        self._rows_by_pane: Counter[int] = Counter()
+        """The number of predictions in each pane, over all groups."""
+        self._ticks_by_pane: Counter[int] = Counter()
+        """The sum of those predictions' times, in ticks since the start of the pane."""
 
-    def count(self, slots: Indices, sign: int) -> None:
+    # Adding rows.
+
+    def count(self, slots: Indices, *, sign: int) -> None:
         """Count rows as they stand in the table, or with a sign of -1 take them away."""
         table = self._table
-        passed = self._thresholds.searchsorted(table.score[slots], "right")
-        cells = (passed * self.shape[1] + table.status[slots]).astype(np.int16)
+        thresholds_passed = self._thresholds.searchsorted(table.score[slots], "right")
+        # These are places in a flattened array of counts. With `MAX_THRESHOLDS`, 16 bits hold them.
+        cells = (thresholds_passed * len(LabelStatus) + table.status[slots]).astype(np.int16)
         signs = np.full(len(slots), sign, np.int8)
-        self._to_count.add(table.group[slots], table.time[slots], cells, signs)
-        if self._to_count.is_full:
-            self._count_backlog()
+        self._count_backlog.add(table.group[slots], table.time[slots], cells, signs)
+        if self._count_backlog.is_full:
+            self._flush_counts()
 
-    def enter(self, slots: Indices, *, positive: bool) -> None:
+    def add_counts(self, code: int, pane: int, counts: Array) -> None:
+        """Add an array of counts to a group's pane, unless the pane has left the window."""
+        if pane >= self._oldest_pane:
+            self._counts[code][pane] = self._counts[code].get(pane, 0) + counts
+
+    def add_predictions(self, slots: Indices) -> None:
+        """Add new predictions to the histograms, and their times to the panes' mean times."""
         if not len(slots):
             return
+        self._add_scores(slots, as_positives=False)
+        ticks = (self._table.time[slots] / self.step * _TICKS_PER_PANE // 1).astype(np.int64)
+        panes, pane_of_row = np.unique(ticks // _TICKS_PER_PANE, return_inverse=True)
+        rows = np.bincount(pane_of_row)
+        tick_sums = np.bincount(pane_of_row, weights=ticks % _TICKS_PER_PANE).astype(np.int64)
+        self._rows_by_pane.update(dict(zip(panes.tolist(), rows.tolist(), strict=True)))
+        self._ticks_by_pane.update(dict(zip(panes.tolist(), tick_sums.tolist(), strict=True)))
+
+    def add_settled_positives(self, slots: Indices) -> None:
+        """Add rows that settle as positives to the histograms, which have them as negatives."""
+        self._add_scores(slots, as_positives=True)
+
+    def _add_scores(self, slots: Indices, *, as_positives: bool) -> None:
+        """Put the scores in these slots into the backlog of the histograms."""
         table = self._table
-        labels = np.full(len(slots), positive)
-        self._to_enter.add(table.group[slots], table.time[slots], labels, table.score[slots])
-        if self._to_enter.is_full:
-            self._enter_backlog()
-        if not positive:
-            ticks = (self._table.time[slots] / self.step * _TICKS // 1).astype(np.int64)
-            panes, at = np.unique(ticks // _TICKS, return_inverse=True)
-            for counter, added in ((self._rows, None), (self._ticks, ticks % _TICKS)):
-                sums = np.bincount(at, added).astype(np.int64)
-                counter.update(dict(zip(panes.tolist(), sums.tolist(), strict=True)))
-
-    def counts(self, codes: Iterable[int], panes: range) -> Iterator[tuple[int, Array]]:
-        """Yield the counts of some groups, each with its pane."""
-        self._count_backlog()
-        for code in filter(self._counts.__contains__, codes):
-            yield from (item for item in self._counts[code].items() if item[0] in panes)
-
-    def scores(self, codes: Iterable[int], panes: range) -> Iterator[tuple[int, Buffered]]:
-        """Yield the histograms of some groups, each with its pane."""
-        self._enter_backlog()
-        for code in filter(self._windows.__contains__, codes):
-            yield from (item for item in self._windows[code]._sorted_panes() if item[0] in panes)
-
-    def total(self, codes: Iterable[int], panes: range) -> Buffered:
-        """Return the histogram of some groups in some panes."""
-        self._enter_backlog()
-        if panes == self.panes(self._now):
-            parts = [self._windows[code].total() for code in codes if code in self._windows]
-        else:
-            parts = [own.copy() for _, own in self.scores(codes, panes)]
-        return pooled(parts, self._empty)
-
-    def copy(self) -> "Ledger":
-        self._catch_up()
-        twin = copy(self)
-        twin._to_count, twin._to_enter = Backlog(), Backlog()
-        twin._windows = {code: window._copy_to_read() for code, window in self._windows.items()}
-        twin._counts = defaultdict(dict, {code: dict(own) for code, own in self._counts.items()})
-        twin._rows, twin._ticks = self._rows.copy(), self._ticks.copy()
-        return twin
+        labels = np.full(len(slots), as_positives)
+        self._score_backlog.add(table.group[slots], table.time[slots], labels, table.score[slots])
+        if self._score_backlog.is_full:
+            self._flush_scores()
 
     def move_to(self, now: float) -> None:
-        if (oldest := self.panes(now).start) == self._oldest:
+        """Make the pane that holds `now` the newest, and drop the panes that leave the window."""
+        oldest_pane = self.panes_at(now).start
+        if oldest_pane == self._oldest_pane:
             return
-        self._now, self._oldest = now, oldest
+        self._now = now
+        self._oldest_pane = oldest_pane
         for window in self._windows.values():
             window.advance(now)
-        tables: list[dict[int, int] | dict[int, Array]] = [
-            self._rows,
-            self._ticks,
-            *self._counts.values(),
-        ]
-        for by_pane in tables:
-            for pane in [pane for pane in by_pane if pane < oldest]:
-                del by_pane[pane]
+        drop_panes_before(oldest_pane, self._rows_by_pane)
+        drop_panes_before(oldest_pane, self._ticks_by_pane)
+        for counts_by_pane in self._counts.values():
+            drop_panes_before(oldest_pane, counts_by_pane)
 
     def forget(self, code: int) -> None:
-        self._catch_up()
+        """Drop the counts and the histograms of the group with this code."""
+        self._flush()
         self._windows.pop(code, None)
         self._counts.pop(code, None)
 
-    def merge(self, other: "Ledger", codes: Mapping[int, int], slots: Indices) -> None:
-        """Add another monitor's ledger under new codes, once its waiting rows are in these slots.
+    # Reading.
 
-        What it counted for other thresholds is counted again from those rows.
+    def panes_at(self, now: float) -> range:
+        """Return the numbers of the panes in the window that ends at a time."""
+        newest_pane = int(now // self.step)
+        return range(newest_pane - self._pane_count + 1, newest_pane + 1)
+
+    def mean_ages(self, now: float) -> Floats:
+        """Return the mean age of the rows in each of `panes_at(now)`, in seconds.
+
+        A pane without rows has the age of its start.
         """
-        other._catch_up()
-        if np.array_equal(self._thresholds, other._thresholds):
-            for code in other._counts.keys() & codes:
-                for pane, counts in other._counts[code].items():
-                    self._add(codes[code], pane, counts)
+        mean_times: list[float] = []  # In steps since the epoch.
+        for pane in self.panes_at(now):
+            share_of_pane = 0.0
+            if rows := self._rows_by_pane[pane]:
+                # Each time was rounded down to its tick, by half a tick on average.
+                share_of_pane = (self._ticks_by_pane[pane] / rows + 0.5) / _TICKS_PER_PANE
+            mean_times.append(pane + share_of_pane)
+        ages: Floats = np.maximum(now - self.step * np.array(mean_times), 0)
+        return ages
+
+    def pane_counts(self, codes: Iterable[int], panes: range) -> Iterator[tuple[int, Array]]:
+        """Yield a pane and its counts, for each of these groups in each of these panes."""
+        self._flush_counts()
+        for code in codes:
+            for pane, counts in self._counts.get(code, {}).items():
+                if pane in panes:
+                    yield pane, counts
+
+    def pane_histograms(self, codes: Iterable[int], panes: range) -> Iterator[tuple[int, Buffered]]:
+        """Yield a pane and its histogram, for each of these groups in each of these panes."""
+        self._flush_scores()
+        for code in codes:
+            if code not in self._windows:
+                continue
+            for pane, histogram in self._windows[code]._sorted_panes():
+                if pane in panes:
+                    yield pane, histogram
+
+    def total_histogram(self, codes: Iterable[int], panes: range) -> Buffered:
+        """Return a new histogram of the rows of these groups in these panes."""
+        self._flush_scores()
+        is_whole_window = panes == self.panes_at(self._now)
+        if is_whole_window:
+            parts = [self._windows[code].total() for code in codes if code in self._windows]
         else:
-            self.count(slots, 1)
-        for code in other._windows.keys() & codes:
-            self._window(codes[code])._merge_unchecked(other._windows[code])
-        self._rows.update(other._rows)
-        self._ticks.update(other._ticks)
+            parts = [histogram.copy() for _, histogram in self.pane_histograms(codes, panes)]
+        return merge_all(parts, self._empty_window)
 
-    def store(self, parent: Node, key: str) -> None:
-        self._catch_up()
-        keys = sorted((pane, code) for code, own in self._counts.items() for pane in own)
+    # Merging and saving.
+
+    def copy(self) -> "Ledger":
+        """Return a copy to read or store while events go on."""
+        self._flush()
+        duplicate = copy(self)
+        duplicate._count_backlog = Backlog()
+        duplicate._score_backlog = Backlog()
+        duplicate._windows = {
+            code: window._copy_to_read() for code, window in self._windows.items()
+        }
+        counts = {code: dict(counts_by_pane) for code, counts_by_pane in self._counts.items()}
+        duplicate._counts = defaultdict(dict, counts)
+        duplicate._rows_by_pane = self._rows_by_pane.copy()
+        duplicate._ticks_by_pane = self._ticks_by_pane.copy()
+        return duplicate
+
+    def merge(self, other: "Ledger", new_codes: Mapping[int, int], slots: Indices) -> None:
+        """Add another monitor's ledger, once its waiting predictions are in these slots here.
+
+        `new_codes` maps its groups' codes to the codes here. If it has other thresholds, only the
+        waiting rows are counted again, and `Views` adds the counts of the settled rows.
+        """
+        other._flush()
+        if np.array_equal(self._thresholds, other._thresholds):
+            for code in other._counts.keys() & new_codes:
+                for pane, counts in other._counts[code].items():
+                    self.add_counts(new_codes[code], pane, counts)
+        else:
+            self.count(slots, sign=1)
+        for code in other._windows.keys() & new_codes:
+            self._window_of(new_codes[code])._merge_unchecked(other._windows[code])
+        self._rows_by_pane.update(other._rows_by_pane)
+        self._ticks_by_pane.update(other._ticks_by_pane)
+
+    def store(self, monitor_node: Node) -> None:
+        """Write the counts into a checkpoint's node, and the rest into a new child of that node."""
+        self._flush()
+        keys = sorted((pane, code) for code, by_pane in self._counts.items() for pane in by_pane)
         counts = [self._counts[code][pane] for pane, code in keys]
-        parent.arrays["recent_keys"] = np.array(keys, np.float64).reshape(-1)
-        parent.arrays["recent_counts"] = np.array(counts, np.float64).reshape(-1)
-        panes = [[pane, rows, self._ticks[pane]] for pane, rows in sorted(self._rows.items())]
-        windows = [replace(to_node(window), key=code) for code, window in self._windows.items()]
-        parent.children.append(Node("ledger", {}, {"panes": panes}, children=windows, key=key))
+        monitor_node.arrays["recent_keys"] = np.array(keys, np.float64).reshape(-1)
+        monitor_node.arrays["recent_counts"] = np.array(counts, np.float64).reshape(-1)
 
-    def restore(self, parent: Node) -> None:
-        counts = parent.arrays["recent_counts"].astype(np.int64).reshape(-1, *self.shape)
-        for key, own in zip(parent.arrays["recent_keys"].reshape(-1, 2), counts, strict=True):
-            self._add(int(key[1]), int(key[0]), own)
-        node = next((child for child in parent.children if child.kind == "ledger"), None)
+        panes = [
+            [pane, rows, self._ticks_by_pane[pane]]
+            for pane, rows in sorted(self._rows_by_pane.items())
+        ]
+        windows = [replace(to_node(window), key=code) for code, window in self._windows.items()]
+        node = Node(
+            "ledger", settings={}, counters={"panes": panes}, children=windows, key="recent"
+        )
+        monitor_node.children.append(node)
+
+    def restore(self, monitor_node: Node) -> None:
+        """Read what `store` wrote, once the join table is restored."""
+        keys = monitor_node.arrays["recent_keys"].reshape(-1, 2)
+        all_counts = monitor_node.arrays["recent_counts"].astype(np.int64)
+        for (pane, code), counts in zip(
+            keys, all_counts.reshape(-1, *self.count_shape), strict=True
+        ):
+            self.add_counts(int(code), int(pane), counts)
+
+        node = next((child for child in monitor_node.children if child.kind == "ledger"), None)
         if node is None:  # What an earlier release did not keep is made from the waiting rows.
-            self.enter(self._table.predictions(), positive=False)
+            self.add_predictions(self._table.prediction_slots())
             return
         for pane, rows, ticks in node.counters["panes"]:
-            self._rows[int(pane)], self._ticks[int(pane)] = int(rows), int(ticks)
+            self._rows_by_pane[int(pane)] = int(rows)
+            self._ticks_by_pane[int(pane)] = int(ticks)
         for child in node.children:
             if not isinstance(child.key, int):
                 raise ValueError("a ledger's window has no group")
             window = from_node_as(WindowedPR, child)
-            self._empty._require_mergeable(window)
+            self._empty_window._require_mergeable(window)
             self._windows[child.key] = window
 
-    def _catch_up(self) -> None:
-        self._count_backlog()
-        self._enter_backlog()
+    # The backlogs.
 
-    def _count_backlog(self) -> None:
-        if not self._to_count:
-            return
-        codes, times, cells, signs = self._to_count.taken()
-        panes, groups = _coded(times // self.step), _coded(codes)
-        keys, places = _coded(panes.codes * len(groups.values) + groups.codes)
-        size = math.prod(self.shape)
-        counts = np.bincount(places * size + cells, signs, len(keys) * size).astype(np.int64)
-        for key, some in zip(keys, counts.reshape(-1, *self.shape), strict=True):
-            pane, group = divmod(key, len(groups.values))
-            self._add(groups.values[group], panes.values[pane], some)
+    def _flush(self) -> None:
+        """Empty both backlogs."""
+        self._flush_counts()
+        self._flush_scores()
 
-    def _enter_backlog(self) -> None:
-        if not self._to_enter:
+    def _flush_counts(self) -> None:
+        """Add the rows of the count backlog to the counts, with one `bincount` for all of them."""
+        if not self._count_backlog:
             return
-        codes, times, labels, scores = self._to_enter.taken()
-        for code, rows in rows_by_code(codes, np.flatnonzero(times // self.step >= self._oldest)):
+        codes, times, cells, signs = self._count_backlog.pop_all()
+        panes = _factorize(times // self.step)
+        groups = _factorize(codes)
+        # A pair is one number for a pane and a group. Only the pairs that have rows get counts.
+        pairs = _factorize(panes.codes * len(groups.values) + groups.codes)
+        cell_count = math.prod(self.count_shape)
+        flat_places = pairs.codes * cell_count + cells
+        sums = np.bincount(flat_places, weights=signs, minlength=len(pairs.values) * cell_count)
+        counts_by_pair = sums.astype(np.int64).reshape(-1, *self.count_shape)
+        for pair, counts in zip(pairs.values, counts_by_pair, strict=True):
+            pane_place, group_place = divmod(pair, len(groups.values))
+            self.add_counts(groups.values[group_place], panes.values[pane_place], counts)
+
+    def _flush_scores(self) -> None:
+        """Add the rows of the score backlog to the histograms, except those that are too old."""
+        if not self._score_backlog:
+            return
+        codes, times, labels, scores = self._score_backlog.pop_all()
+        in_window = np.flatnonzero(times // self.step >= self._oldest_pane)
+        for code, rows in rows_by_code(codes, in_window):
             batch = check(labels[rows], scores[rows], None, LabelRule())
-            self._window(code)._add_prepared(TimedRows([Checked([batch], times=times[rows])]))
+            self._window_of(code)._add_prepared(TimedRows([Checked([batch], times=times[rows])]))
 
-    def _add(self, code: int, pane: int, counts: Array) -> None:
-        if pane >= self._oldest:
-            self._counts[code][pane] = self._counts[code].get(pane, 0) + counts
-
-    def _window(self, code: int) -> WindowedPR:
+    def _window_of(self, code: int) -> WindowedPR:
+        """Return the window of a group's histograms, adding an empty window for a new group."""
         if code not in self._windows:
-            self._windows[code] = self._empty._empty_copy()
+            self._windows[code] = self._empty_window._empty_copy()
             if self._now > -math.inf:
                 self._windows[code].advance(self._now)
         return self._windows[code]
 
 
-def _coded(column: Array) -> Categorical[int]:
-    """Code a column of whole numbers. It usually has one value, which needs no sort."""
-    if column.min() == column.max():
+def _factorize(column: Array) -> Categorical[int]:
+    """Return the distinct values of a column of whole numbers, and each row's place among them."""
+    if column.min() == column.max():  # This is the usual case, and needs no sort.
         return Categorical([int(column[0])], np.zeros(len(column), np.intp))
     values, codes = np.unique(column, return_inverse=True)
     return Categorical(list(map(int, values.tolist())), codes)

@@ -1,4 +1,9 @@
-"""The monitor that a program holds: its arguments, its lock, merging and saving."""
+"""`Monitor`, which a program holds. It checks its input, holds the lock, and merges and saves.
+
+The work is done elsewhere. `join.py` joins labels to predictions and settles the rows, `views.py`
+keeps the figures, and `watch.py` keeps the alarms. Calls with one event take the fast path of
+`singles.py`.
+"""
 
 import math
 import os
@@ -16,7 +21,7 @@ from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.saving import Saveable, from_node, from_node_as, to_node
 from streampr.curves.curve import Curve
-from streampr.inputs.arrays import Array, as_array, is_null
+from streampr.inputs.arrays import Array, Floats, as_array, is_null
 from streampr.inputs.batch import Totals, as_probabilities, check
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.ids import parse_id
@@ -26,9 +31,17 @@ from streampr.inputs.numbers import as_count, as_number, as_thresholds
 from streampr.inputs.shapes import aligned, per_row
 from streampr.inputs.times import as_duration, as_time, as_times
 from streampr.monitoring import singles
-from streampr.monitoring.alarms import Alarm
+from streampr.monitoring.alarms import MAX_DROP, MIN_AP, MIN_PRECISION, MIN_RECALL, Alarm
 from streampr.monitoring.daemon.source import Source
-from streampr.monitoring.events import Bookmark, Events, as_ids, blank, group_name, group_names
+from streampr.monitoring.events import (
+    ALL_ROWS,
+    Bookmark,
+    Events,
+    as_ids,
+    blank,
+    group_name,
+    group_names,
+)
 from streampr.monitoring.index import unit_codes
 from streampr.monitoring.join import LiveJoin
 from streampr.monitoring.recent import Recent
@@ -41,35 +54,45 @@ from streampr.state.node import MONITOR, Node
 from streampr.stats.estimates import Estimated
 
 MAX_THRESHOLDS = 1000
-_SIGNALS = {
-    "min_precision": "minimum precision",
-    "min_recall": "minimum recall",
-    "min_ap": "minimum AP",
-    "max_drop": "maximum drop",
+"""Each threshold has counts in every pane of every group, and its own metrics and alarms. The
+ledger numbers those counts in 16 bits, which would hold no more than some 6,500 thresholds."""
+_LARGEST_MAX_WAITING = 400_000_000
+"""The index numbers its buckets in 32 bits, and has up to five buckets for each waiting id."""
+_HOUR = 3600
+_STEPS_IN_ODD_WINDOW = 10
+"""A window that is no whole number of hours has so many steps by default."""
+_LIMIT_NAMES = {
+    MIN_PRECISION: "minimum precision",
+    MIN_RECALL: "minimum recall",
+    MIN_AP: "minimum AP",
+    MAX_DROP: "maximum drop",
 }
+"""What an error calls each limit."""
 _NEGATIVE_LABELS = {Verdict.ZERO: 0, Verdict.MINUS_ONE: -1}
+"""The two spellings of a negative label, which one monitor cannot mix."""
 
 
 class Monitor(Saveable, kind=MONITOR):
     """Precision and recall of a live model whose labels come late. It is safe across threads.
 
     A prediction waits for its label until it is `maturity` old, and then *settles*: it enters a
-    `WindowedPR`, once. Time is that of the latest event.
+    `WindowedPR`, once. The monitor's time is that of the latest event.
 
     Args:
         window: The length of the windows, as text such as "24h", a timedelta or seconds.
         step: How far they move at a time. The default is an hour or, if the window is no whole
             number of hours, a tenth of the window.
         maturity: How long a prediction waits for its label.
-        thresholds: Those in live use.
+        thresholds: The thresholds that are in live use.
         unlabelled: What a row is that matures without a label, as for `Log`. Without it, the
             settled figures are NaN while the labelled rows are no fair sample.
         unmatched: Without "skip", the settled figures are NaN while over 2% of the positive labels
             find no waiting prediction.
         pos_label: The positive label. All others are then negative.
         ignore_label: Rows with this label are left out.
-        resolution: That of the histograms of the settled rows; 2048 by default.
-        template: In place of those three, an empty accumulator for the settled rows.
+        resolution: The resolution of the histograms of the settled rows; 2048 by default.
+        template: An empty accumulator for the settled rows, in place of `pos_label`,
+            `ignore_label` and `resolution`.
         max_waiting: New ids are dropped while so many wait.
         min_precision: Raise an alarm when precision at a live threshold is shown to be lower.
         min_recall: The same for recall.
@@ -109,78 +132,70 @@ class Monitor(Saveable, kind=MONITOR):
         max_drop: float | None = None,
         baseline: Accumulator | str | os.PathLike[str] | None = None,
     ) -> None:
-        live = np.unique(as_thresholds(thresholds, "threshold"))
-        as_count(len(live), "number of thresholds", 0, MAX_THRESHOLDS)
-        limits = zip(_SIGNALS, (min_precision, min_recall, min_ap, max_drop), strict=True)
-        if (min_precision, min_recall) != (None, None) and not len(live):
+        live_thresholds = np.unique(as_thresholds(thresholds, "threshold"))
+        as_count(len(live_thresholds), "number of thresholds", 0, MAX_THRESHOLDS)
+        if (min_precision is not None or min_recall is not None) and not len(live_thresholds):
             remedy = "Give `thresholds=`."
             raise InputError("Precision and recall are watched at a threshold.", remedy)
-        if baseline is not None and (min_ap, max_drop) == (None, None):
+        if baseline is not None and min_ap is None and max_drop is None:
             raise InputError("A baseline is for an alarm on AP.", "Give `max_drop=` or `min_ap=`.")
         if unmatched not in (None, "skip"):
             cause = f"A monitor cannot take the unmatched positives as {shown(unmatched)}."
             raise InputError(cause, 'Leave them out with `unmatched="skip"`.')
-        options = {"pos_label": pos_label, "ignore_label": ignore_label, "resolution": resolution}
-        given = [name for name, value in options.items() if value is not None]
-        if given and template is not None:
-            raise InputError(f"A template has its own {listed(given)}.", "Set that there.")
-        if template is None:
-            template = HistogramPR(pos_label=pos_label, ignore_label=ignore_label)
-        if resolution is not None:
-            template = template._empty_copy(resolution=resolution)
-        template = as_template(template)
-        self._rule = template._rule
-        if self._rule.lower_is_positive:
-            raise InputError("A monitor flags high scores.", "Negate the scores and thresholds.")
-        if self._rule.negative_rate is not None:
-            raise InputError("A monitor sees all rows, and takes no negative rate.")
-        settings = template._settings
-        # Bins are made exact at the thresholds that are watched.
-        if "cuts" in settings:
-            template = template._empty_copy(cuts=[*settings["cuts"], *live])
-        if "thresholds" in settings:
-            template = template._empty_copy(thresholds=[*settings["thresholds"], *live])
-        length = as_duration(window, "window")
-        usual = length / 10 if length % 3600 else 3600
+
+        template = _checked_template(template, pos_label, ignore_label, resolution)
+        window_seconds = as_duration(window, "window")
+        if step is None:
+            is_whole_hours = window_seconds % _HOUR == 0
+            step = _HOUR if is_whole_hours else window_seconds / _STEPS_IN_ODD_WINDOW
+        limits = {
+            MIN_PRECISION: min_precision,
+            MIN_RECALL: min_recall,
+            MIN_AP: min_ap,
+            MAX_DROP: max_drop,
+        }
         self._settings = MonitorSettings(
-            length,
-            as_duration(usual if step is None else step, "step"),
-            as_duration(maturity, "maturity"),
-            as_unlabelled(unlabelled),
-            live,
-            as_count(max_waiting, "most waiting rows", 1, 400_000_000),
-            {name: as_number(v, _SIGNALS[name], 0, 1) for name, v in limits if v is not None},
-            template,
-            unmatched,
+            window=window_seconds,
+            step=as_duration(step, "step"),
+            maturity=as_duration(maturity, "maturity"),
+            unlabelled=as_unlabelled(unlabelled),
+            thresholds=live_thresholds,
+            max_waiting=as_count(max_waiting, "most waiting rows", 1, _LARGEST_MAX_WAITING),
+            limits=_checked_limits(limits),
+            template=_made_exact_at(live_thresholds, template),
+            unmatched=unmatched,
         )
+        self._rule = template._rule
         self._join = LiveJoin(self._settings, baseline)
+        """Reach it through `_locked`, so that it has every event so far."""
         self._lock = threading.RLock()
-        self._singles: list[singles.Single] = []
+        self._single_events: list[singles.SingleEvent] = []
+        """The events that came one to a call, and that the join has yet to see."""
         self._bookmark = Bookmark()
         self._source: Source | None = None
 
     @property
     def now(self) -> float:
         """The epoch seconds that the stream has reached; NaN before it has a time."""
-        with self._held() as join:
+        with self._locked() as join:
             return join.clock.now if join.clock.now > -math.inf else math.nan
 
     @property
     def waiting(self) -> int:
         """The number of ids in the join table, labelled or not."""
-        with self._held() as join:
+        with self._locked() as join:
             return len(join.table)
 
     @property
     def dropped(self) -> dict[str, int]:
         """The number of rows or events left out so far, by reason."""
-        with self._held() as join:
+        with self._locked() as join:
             return dict(join.dropped)
 
     @property
     def groups(self) -> list[str]:
         """The names of the groups that have had predictions lately."""
-        with self._held() as join:
+        with self._locked() as join:
             return join.views.groups.names()
 
     @property
@@ -213,25 +228,34 @@ class Monitor(Saveable, kind=MONITOR):
             ids: The id of each prediction, as text or an int. Its label will come under the same
                 id.
             scores: The model's score for each prediction.
-            times: When each was made, as a datetime or epoch seconds; or one time for all.
-            groups: The group of each, such as the model's version; or one group for all.
+            times: When each prediction was made, as a datetime or epoch seconds; or one time for
+                all.
+            groups: The group of each prediction, such as the model's version; or one group for all.
             units: What ties predictions together, such as their user. Intervals and alarms then
                 allow for positives that come in bursts.
-            sampling_probability: Each one's chance of getting a label. Once any is given, a row
-                without one was not drawn.
+            sampling_probability: Each prediction's chance of getting a label. Once any chance is
+                given, a row without a chance is taken not to have been drawn.
         """
-        single = singles.prediction(ids, scores, times, groups, units)
+        single = singles.as_prediction(ids, scores, times, groups, units)
         if single and sampling_probability is None:
             self._hold_back(single)
             return
-        texts, array = as_ids(ids), as_array(scores, "scores")
-        aligned(np.empty(len(texts)), "ids", array)
-        checked = check(np.zeros(array.shape, bool), array, None, LabelRule()).scores
-        seconds, names = as_times(times, array), group_names(groups, array)
-        statuses, codes = np.zeros(len(texts), np.int8), _coded_units(units, array)
-        chances = _probabilities(sampling_probability, array)
-        with self._held() as join:
-            join.follow_batch(Events(texts, checked, statuses, seconds, names, codes, chances))
+        id_texts = as_ids(ids)
+        score_array = as_array(scores, "scores")
+        aligned(np.empty(len(id_texts)), "ids", score_array)  # It raises unless the shapes agree.
+        # The scores get the checks of any batch, for which they need some labels.
+        dummy_labels = np.zeros(score_array.shape, bool)
+        events = Events(
+            ids=id_texts,
+            scores=check(dummy_labels, score_array, None, LabelRule()).scores,
+            statuses=np.full(len(id_texts), LabelStatus.PENDING, np.int8),
+            times=as_times(times, score_array),
+            groups=group_names(groups, score_array),
+            units=_as_unit_codes(units, score_array),
+            probabilities=_as_probabilities(sampling_probability, score_array),
+        )
+        with self._locked() as join:
+            join.add_unordered(events)
 
     def label(
         self,
@@ -253,26 +277,33 @@ class Monitor(Saveable, kind=MONITOR):
                 share ids. A label without a group is for the first prediction with its id.
             sampling_probability: As in `predict`, if it is known only now.
         """
-        is_plain = type(labels) in singles.LABELS and sampling_probability is None
-        if is_plain and self._took_label(ids, labels, times, groups):
+        may_be_single = type(labels) in singles.LABEL_TYPES and sampling_probability is None
+        if may_be_single and self._try_single_label(ids, labels, times, groups):
             return
-        texts, array = as_ids(ids), as_array(labels, "labels")
-        none = blank(len(texts))
-        if array.size not in (1, len(texts)):
-            raise InputError(f"There are {len(texts):,} ids and {array.size:,} labels.")
-        seconds = none if times is None else as_times(times, none)
-        with self._held() as join:
-            statuses = self._statuses(np.broadcast_to(array.reshape(-1), len(texts)), len(texts))
-            events = Events(
-                texts,
-                none,
-                statuses,
-                seconds,
-                group_names(groups, none),
-                _coded_units(None, none),
-                _probabilities(sampling_probability, none),
+        id_texts = as_ids(ids)
+        label_array = as_array(labels, "labels")
+        count = len(id_texts)
+        if label_array.size not in (1, count):
+            raise InputError(
+                f"There are {count:,} ids and {label_array.size:,} labels.",
+                "Give a label for each id, or one label for all.",
             )
-            (join.follow if times is None else join.follow_batch)(events)
+        all_nan = blank(count)
+        seconds = all_nan if times is None else as_times(times, all_nan)
+        with self._locked() as join:
+            events = Events(
+                ids=id_texts,
+                scores=all_nan,
+                statuses=self._check_labels(np.broadcast_to(label_array.reshape(-1), count)),
+                times=seconds,
+                groups=group_names(groups, all_nan),
+                units=np.zeros(count, np.int32),
+                probabilities=_as_probabilities(sampling_probability, all_nan),
+            )
+            if times is None:
+                join.add_in_order(events)
+            else:
+                join.add_unordered(events)
 
     def advance(self, now: object) -> None:
         """Move time on, as when traffic has stopped. It never moves back.
@@ -281,7 +312,7 @@ class Monitor(Saveable, kind=MONITOR):
             now: A datetime, or epoch seconds.
         """
         seconds = as_time(now)
-        with self._held() as join:
+        with self._locked() as join:
             join.advance(seconds)
 
     def take(self, events: Events | None, bookmark: Bookmark) -> None:
@@ -291,20 +322,21 @@ class Monitor(Saveable, kind=MONITOR):
             events: Checked events in the order that they came, if there are any.
             bookmark: How far the input has been read with them.
         """
-        with self._held() as join:
-            if events:
-                join.follow(events)
+        with self._locked() as join:
+            if events is not None:
+                join.add_in_order(events)
             self._bookmark = bookmark
 
     def note_silence(self, seconds: float) -> None:
         """Age the recent view alone, so that a stalled feed shows and its backlog is still in time.
 
         Args:
-            seconds: How long ago an event last moved time on. The next that does ends the silence.
+            seconds: How long ago an event last moved time on. The next such event ends the silence.
         """
-        with self._held() as join:
+        with self._locked() as join:
             step = self._settings.step
-            join.views.silent_until = join.clock.now + seconds // step * step
+            whole_steps = seconds // step
+            join.views.silent_until = join.clock.now + whole_steps * step
 
     def note_source(self, source: Source) -> None:
         """Record what `run_monitor` reads, for the page to show.
@@ -323,13 +355,13 @@ class Monitor(Saveable, kind=MONITOR):
         Args:
             group: The name of a group; by default all rows.
         """
-        with self._held() as join:
-            rows = join.views.settled_rows()
-            settled = rows.rows_of(self._name_of(group))
-            if rows.why_incomplete:
-                return settled._empty_copy().curve()
+        with self._locked() as join:
+            why_incomplete = join.views.why_incomplete()
+            rows = join.views.settled_rows(why_incomplete).rows_of(self._name_of(group))
+            if why_incomplete:
+                return rows._empty_copy().curve()
             unit_sums = join.views.unit_sums()
-        return replace(settled.curve(), unit_sums=unit_sums)
+        return replace(rows.curve(), unit_sums=unit_sums)
 
     def recent(self, group: Key = None, *, confidence: float = 0.95) -> Recent:
         """Return what is known of the window that ends now, for one group or for all.
@@ -338,7 +370,7 @@ class Monitor(Saveable, kind=MONITOR):
             group: The name of a group; by default all rows.
             confidence: The level of the confidence limits.
         """
-        with self._held() as join:
+        with self._locked() as join:
             return Reading(join.views).recent(self._name_of(group), confidence)
 
     def estimated(self, group: Key = None, *, confidence: float = 0.95) -> Estimated:
@@ -348,8 +380,9 @@ class Monitor(Saveable, kind=MONITOR):
             group: The name of a group; by default all rows.
             confidence: The level of the confidence limits.
         """
-        with self._held() as join:
-            return Reading(join.views).estimated([self._name_of(group)], confidence)[0]
+        with self._locked() as join:
+            [estimated] = Reading(join.views).estimated([self._name_of(group)], confidence)
+            return estimated
 
     def alarms(self) -> list[Alarm]:
         """Return the alarms that stand, for all rows or for a group.
@@ -359,12 +392,12 @@ class Monitor(Saveable, kind=MONITOR):
         that do not. An alarm ends when the figures have recovered. Labels that have stopped or
         slowed down have the signals "labels_stopped" and "labels_slow".
         """
-        with self._held() as join:
+        with self._locked() as join:
             return Reading(join.views).alarms().sorted_standing()
 
     def past_alarms(self) -> list[Alarm]:
         """Return the latest 1,000 alarms that have ended, in the order of their ends."""
-        with self._held() as join:
+        with self._locked() as join:
             return Reading(join.views).alarms().past
 
     def snapshot(self, *, confidence: float = 0.95) -> Snapshot:
@@ -373,36 +406,48 @@ class Monitor(Saveable, kind=MONITOR):
         Args:
             confidence: The level of the confidence limits.
         """
-        with self._held() as join:  # Events wait only while the views are copied.
-            views, mark = join.views.copy(), self._bookmark
+        with self._locked() as join:  # Events wait only while the views are copied.
+            views = join.views.copy()
+            bookmark = self._bookmark
             taken_at = time.time()
-            reading, counts = Reading(views), (self.now, self.waiting, self.dropped)
-        names = ["", *views.groups.names()]
-        own = {
-            name: GroupViews(
-                reading.settled.rows_of(name), reading.recent(name, confidence), estimated
+            reading = Reading(views)
+            now = self.now
+            waiting = self.waiting
+            dropped = self.dropped
+
+        names = [ALL_ROWS, *views.groups.names()]
+        views_by_name = {}
+        for name, estimated in zip(names, reading.estimated(names, confidence), strict=True):
+            views_by_name[name] = GroupViews(
+                settled=reading.settled.rows_of(name),
+                recent=reading.recent(name, confidence),
+                estimated=estimated,
             )
-            for name, estimated in zip(names, reading.estimated(names, confidence), strict=True)
-        }
-        alarms = reading.alarms()
+        alarm_log = reading.alarms()
+        line_counts = {}
+        if bookmark.fields:  # Only `run_monitor` names fields.
+            line_counts = {"lines": bookmark.lines, "bad_lines": bookmark.bad_lines}
+        group_fields = bookmark.fields.get("groups by")
         return Snapshot(
-            *counts,
-            confidence,
-            alarms.sorted_standing(),
-            self._settings.signals,
-            own,
-            past_alarms=alarms.past,
-            lines={"lines": mark.lines, "bad_lines": mark.bad_lines} if mark.fields else {},
-            by=by.split(",") if (by := mark.fields.get("groups by")) else [],
+            now=now,
+            waiting=waiting,
+            dropped=dropped,
+            confidence=confidence,
+            alarms=alarm_log.sorted_standing(),
+            watched=self._settings.signals,
+            views=views_by_name,
+            past_alarms=alarm_log.past,
+            lines=line_counts,
+            by=group_fields.split(",") if group_fields else [],
             unmeasurable=reading.settled.why_unmeasurable,
             unit_sums=views.unit_sums(),
-            windows=views.groups.windows(),
+            windows=list(views.groups.windows_by_code().values()),
             settled_rows=reading.settled,
             settings=self._settings,
             source=self._source,
             taken_at=taken_at,
             last_label=views.stops.last_label,
-            settled_until=views.stops.cutoff(views._clock.now),
+            settled_until=views.stops.cutoff(views.clock.now),
         )
 
     def merge(self, other: "Monitor") -> None:
@@ -415,108 +460,187 @@ class Monitor(Saveable, kind=MONITOR):
                 and are not taken over.
         """
         if not isinstance(other, Monitor):
-            raise InputError(f"Cannot merge {shown(other)} into a Monitor.")
+            remedy = "A monitor merges only with another monitor."
+            raise InputError(f"Cannot merge {shown(other)} into a Monitor.", remedy)
         self._require_alike(other)
-        twin = from_node_as(Monitor, to_node(other))
-        with self._held() as join:
-            bookmark = self._bookmark.plus(twin._bookmark)
-            twin._join.advance(join.clock.now)
-            join.merge(twin._join, to_node(twin))
+        # The merge uses up the other monitor, so it gets a copy.
+        duplicate = from_node_as(Monitor, to_node(other))
+        with self._locked() as join:
+            bookmark = self._bookmark.plus(duplicate._bookmark)  # It may raise, so it comes first.
+            duplicate._join.advance(join.clock.now)
+            join.merge(duplicate._join, to_node(duplicate))
             self._bookmark = bookmark
 
     def __repr__(self) -> str:
         return f"<Monitor now={self.now:.15g} waiting={self.waiting}>"
 
     @contextmanager
-    def _held(self) -> Iterator[LiveJoin]:
-        """Hold the lock, with every event so far in the join."""
+    def _locked(self) -> Iterator[LiveJoin]:
+        """Hold the lock, and give the join once it has every event so far."""
         with self._lock:
-            if self._singles:
-                events, self._singles = singles.as_events(self._singles), []
-                self._join.follow(events)
+            if self._single_events:
+                self._flush_single_events()
             yield self._join
 
-    def _hold_back(self, single: singles.Single) -> None:
+    def _hold_back(self, event: singles.SingleEvent) -> None:
+        """Keep one event until there are enough for a batch, or until the monitor is read."""
         with self._lock:
-            self._singles.append(single)
-            if len(self._singles) >= singles.MOST_SINGLES:
-                with self._held():
-                    pass
+            self._single_events.append(event)
+            if len(self._single_events) >= singles.BATCH_SIZE:
+                self._flush_single_events()
 
-    def _took_label(self, id: object, label: object, time: object, group: object) -> bool:
-        """Take one label, if it is good and needs none of the full checks."""
+    def _flush_single_events(self) -> None:
+        """Pass the events that were held back to the join. The caller holds the lock."""
+        events = singles.as_events(self._single_events)
+        self._single_events = []
+        self._join.add_in_order(events)
+
+    def _try_single_label(self, id: object, label: object, time: object, group: object) -> bool:
+        """Take one label by the fast path if that is safe, and say whether it was taken."""
         verdict = self._rule.verdict(label)
-        single = singles.label(id, STATUS_OF[verdict], time, group)
-        if not single or verdict >= Verdict.MISSING:
+        event = singles.as_label(id, STATUS_OF[verdict], time, group)
+        if not event or verdict >= Verdict.MISSING:  # `MISSING` and `UNKNOWN` are the last two.
             return False
         with self._lock:
-            known = self._bookmark.negative_label
-            if _NEGATIVE_LABELS.get(verdict, known) != known:
+            # The full checks note the first 0 or -1, and refuse the other spelling from then on.
+            noted_negative = self._bookmark.negative_label
+            if _NEGATIVE_LABELS.get(verdict, noted_negative) != noted_negative:
                 return False
-            self._hold_back(single)
+            self._hold_back(event)
         return True
 
-    def _statuses(self, labels: Array | Categorical[object], count: int) -> Array:
-        known = self._bookmark.negative_label
-        batch = check(labels, np.zeros(count), None, self._rule, negative_label=known)
-        spelt = Totals(negative_label=known).plus(batch.totals).negative_label
-        self._bookmark = replace(self._bookmark, negative_label=spelt)
-        statuses = np.full(count, LabelStatus.IGNORED, np.int8)
-        kept = slice(None) if batch.kept is None else batch.kept
-        statuses[kept] = LabelStatus.NEGATIVE + batch.positive
+    def _check_labels(self, labels: Array) -> Array:
+        """Return the `LabelStatus` of each label, or raise. The caller holds the lock.
+
+        It also notes in the bookmark whether negatives are spelt 0 or -1.
+        """
+        noted_negative = self._bookmark.negative_label
+        dummy_scores = np.zeros(len(labels))
+        batch = check(labels, dummy_scores, None, self._rule, negative_label=noted_negative)
+        totals = Totals(negative_label=noted_negative).plus(batch.totals)
+        self._bookmark = replace(self._bookmark, negative_label=totals.negative_label)
+
+        statuses = np.full(len(labels), LabelStatus.IGNORED, np.int8)
+        not_ignored = slice(None) if batch.kept is None else batch.kept
+        statuses[not_ignored] = np.where(batch.positive, LabelStatus.POSITIVE, LabelStatus.NEGATIVE)
         return statuses
 
     def _name_of(self, group: Key) -> str:
-        name, groups = group_name(as_key(group)), self._join.views.groups
-        if not groups.knows(name):
-            known = f"The groups are {listed(groups.names())}." if groups.names() else ""
-            raise InputError(f"No prediction has been in the group {shown(name)}. {known}".rstrip())
-        return name
+        """Return the name of a group that a user asks for, or raise if no such group is known."""
+        name = group_name(as_key(group))
+        groups = self._join.views.groups
+        if groups.may_be_read(name):
+            return name
+        cause = f"No prediction has been in the group {shown(name)}."
+        if known_names := groups.names():
+            cause += f" The groups are {listed(known_names)}."
+        raise InputError(cause)
 
     def _require_alike(self, other: "Monitor") -> None:
-        """Refuse a monitor whose rows mean something else."""
+        """Raise if another monitor's rows mean something else, as with another window or field."""
         ours = {**self._settings.required_to_merge, **self._bookmark.fields}
         theirs = {**other._settings.required_to_merge, **other._bookmark.fields}
-        for name in (name for name in ours if name in theirs):
-            if ours[name] != theirs[name]:
-                a, b = ("nothing" if v is None else shown(v) for v in (theirs[name], ours[name]))
+        for name, our_value in ours.items():
+            if name in theirs and theirs[name] != our_value:
+                setting = name.replace("_", " ")
+                our_text = _shown_setting(our_value)
+                their_text = _shown_setting(theirs[name])
                 raise InputError(
-                    f"The other monitor has {name.replace('_', ' ')} {a}, not {b}.",
+                    f"The other monitor has {setting} {their_text}, not {our_text}.",
                     "Give the settings that it has. Durations here are seconds.",
                 )
 
     def _to_node(self) -> Node:
+        """Return a checkpoint of one moment, while other threads may go on adding events."""
         template = to_node(self._settings.template)
         node = Node(self._kind, dict(self._settings.arguments), children=[template])
         # Callers wait only while the views are copied, and not while anything is encoded.
-        with self._join.table.copied(self._held, node):
-            views, source = self._join.views.copy(), asdict(self._bookmark)
+        with self._join.table.storing(node, locked=self._locked):
+            views = self._join.views.copy()
+            bookmark = asdict(self._bookmark)
             node.counters["labels_name_groups"] = self._join.labels_name_groups
-            node.counters.update(dropped=self.dropped, negative_label=source.pop("negative_label"))
-        node.counters["source"] = source
+            node.counters["dropped"] = self.dropped
+            node.counters["negative_label"] = bookmark.pop("negative_label")
+        node.counters["source"] = bookmark
         views.store(node)
         return node
 
     @classmethod
     def _from_node(cls, node: Node) -> Self:
+        """Return the monitor of a checkpoint, from this release or an earlier release."""
         node = legacy.monitor(node)
         template = as_template(from_node(node.children[0]))
         monitor = cls._built_with({**node.settings, "template": template})
-        negative = node.counters["negative_label"]
-        monitor._bookmark = Bookmark(**node.counters["source"], negative_label=negative)
+        negative_label = node.counters["negative_label"]
+        monitor._bookmark = Bookmark(**node.counters["source"], negative_label=negative_label)
         monitor._join.restore(node)
         return monitor
 
 
-def _probabilities(given: object, rows: Array) -> Array:
-    if given is None:
+def _checked_template(
+    template: Buffered | None,
+    pos_label: Label | None,
+    ignore_label: Label | None,
+    resolution: int | None,
+) -> Buffered:
+    """Return the accumulator for the settled rows, from a template or from the other arguments."""
+    arguments = {"pos_label": pos_label, "ignore_label": ignore_label, "resolution": resolution}
+    given = [name for name, value in arguments.items() if value is not None]
+    if given and template is not None:
+        raise InputError(
+            f"A template has its own {listed(given)}.",
+            "Set that in the template, or leave out `template=`.",
+        )
+    if template is None:
+        template = HistogramPR(pos_label=pos_label, ignore_label=ignore_label)
+    if resolution is not None:
+        template = template._empty_copy(resolution=resolution)
+    template = as_template(template)
+    if template._rule.lower_is_positive:
+        raise InputError("A monitor flags high scores.", "Negate the scores and thresholds.")
+    if template._rule.negative_rate is not None:
+        raise InputError(
+            "A monitor sees all rows, and takes no negative rate.",
+            "Leave `negative_rate=` out of the template, and give the monitor every prediction.",
+        )
+    return template
+
+
+def _made_exact_at(thresholds: Floats, template: Buffered) -> Buffered:
+    """Return a template whose bins, if it has bins, also part at the live thresholds."""
+    settings = template._settings
+    if "cuts" in settings:  # A `HistogramPR`.
+        template = template._empty_copy(cuts=[*settings["cuts"], *thresholds])
+    if "thresholds" in settings:  # A `GridPR`.
+        template = template._empty_copy(thresholds=[*settings["thresholds"], *thresholds])
+    return template
+
+
+def _checked_limits(limits: dict[str, float | None]) -> dict[str, float]:
+    """Return the limits that were given, by their signals, or raise if one is not from 0 to 1."""
+    return {
+        signal: as_number(limit, _LIMIT_NAMES[signal], 0, 1)
+        for signal, limit in limits.items()
+        if limit is not None
+    }
+
+
+def _shown_setting(value: object) -> str:
+    """Return the value of a setting as an error shows it."""
+    return "nothing" if value is None else shown(value)
+
+
+def _as_probabilities(probabilities: object, rows: Array) -> Array:
+    """Return a sampling probability for each entry of `rows`, which is 0 where none is given."""
+    if probabilities is None:
         return np.zeros(rows.size)
-    return as_probabilities(per_row(given, "sampling probabilities", rows))
+    return as_probabilities(per_row(probabilities, "sampling probabilities", rows))
 
 
-def _coded_units(units: object, rows: Array) -> Array:
+def _as_unit_codes(units: object, rows: Array) -> Array:
+    """Return the code of a unit for each entry of `rows`, which is 0 where no unit is given."""
     if units is None:
         return np.zeros(rows.size, np.int32)
-    values, codes = Categorical.of(as_array(units, "units"), "units")
-    texts = ["" if is_null(value) else parse_id(str(value)) for value in values]
-    return unit_codes(as_ids(texts)).take(per_row(codes, "units", rows))
+    distinct = Categorical.of(as_array(units, "units"), "units")
+    texts = ["" if is_null(unit) else parse_id(str(unit)) for unit in distinct.values]
+    return unit_codes(as_ids(texts)).take(per_row(distinct.codes, "units", rows))

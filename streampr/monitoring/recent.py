@@ -1,14 +1,16 @@
-"""The window that ends now, where some labels are still to come."""
+"""The *recent* window, which ends now, and in which some labels are still to come.
+
+`Monitor.recent` returns these figures. They are counts and bounds, and nothing is estimated.
+"""
 
 import math
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 
-import numpy as np
-
 from streampr.curves.intervals import UNDEFINED, Interval, Sampled, ratio_interval, z_score
 from streampr.inputs.arrays import Array
 from streampr.monitoring.settings import MonitorSettings
+from streampr.monitoring.table import LabelStatus
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,13 @@ class RecentPoint:
     pending: int
     """Flagged rows whose label is still to come."""
     precision_range: tuple[float, float]
-    """Where precision must end up, from all of those being negative to all being positive.
+    """Where precision must end up, from all pending rows being negative to all being positive.
 
     It is NaN while labels are known to be missing, and where flagged rows have matured without a
     label and the labelled rows are no fair sample.
     """
     precision_upper_limit: float
-    """The upper confidence limit of precision, should they all be positive."""
+    """The upper confidence limit of precision, should all pending rows be positive."""
     flag_rate: float
     """The share of the predictions that are flagged."""
 
@@ -45,71 +47,97 @@ class Recent:
     predictions: int
     labelled: int
     pending: int
-    """Those without a label that may yet get one."""
+    """The predictions that have no label, and may yet get a label."""
     coverage: float
     """`labelled / predictions`."""
     points: tuple[RecentPoint, ...]
-    """One for each live threshold, ascending."""
+    """A point for each live threshold, ascending."""
 
 
-def recent_of(
+def recent_from_counts(
     counts: Array,
     settings: MonitorSettings,
     confidence: float,
-    uncounted: Set[float],
+    uncounted_thresholds: Set[float],
     knows_precision: Callable[[bool], bool],
 ) -> Recent:
-    """Read rows that are counted by the thresholds that they pass, and by their `LabelStatus`.
+    """Return the figures of the recent window, given the ledger's counts.
 
-    At the `uncounted` thresholds, only the rows that still wait were counted. `knows_precision`
-    is told whether some flagged rows have matured without a label.
+    Args:
+        counts: The window's rows. The axes are (thresholds passed, label status).
+        settings: The monitor's settings.
+        confidence: The level of the upper limit of precision.
+        uncounted_thresholds: The thresholds at which only the rows that still wait were counted.
+        knows_precision: Says whether the labelled rows tell the precision, given whether flagged
+            rows are left out for want of a label. It is a function as the answer may take time.
     """
     z = z_score(confidence)
-    # The first of each column is for all rows, and the others are for the rows that are flagged.
-    at_or_above = counts[::-1].cumsum(axis=0)[::-1]
-    pending, negative, positive, _, never_labelled = at_or_above.T.tolist()
+    # Each list has the count of all rows, and then the count that each threshold flags.
+    flagged_by_status = counts[::-1].cumsum(axis=0)[::-1].T.tolist()
+    all_pending, *flagged_pending = flagged_by_status[LabelStatus.PENDING]
+    all_negatives, *flagged_negatives = flagged_by_status[LabelStatus.NEGATIVE]
+    all_positives, *flagged_positives = flagged_by_status[LabelStatus.POSITIVE]
+    all_unlabelled, *flagged_unlabelled = flagged_by_status[LabelStatus.NEVER_LABELLED]
     predictions = int(counts.sum())
-    labelled = predictions - pending[0] - never_labelled[0]
+    labelled = predictions - all_pending - all_unlabelled
     unlabelled_are_negative = settings.unlabelled == "negative"
     if unlabelled_are_negative:
-        negative = np.add(negative, never_labelled).tolist()
+        all_negatives += all_unlabelled
 
     points = []
-    for place, threshold in enumerate(settings.thresholds.tolist(), 1):
-        if threshold in uncounted:
-            points.append(_uncounted_point(threshold, pending=pending[place]))
+    for place, threshold in enumerate(settings.thresholds.tolist()):
+        pending = flagged_pending[place]
+        if threshold in uncounted_thresholds:
+            points.append(_uncounted_point(threshold, pending))
             continue
-        tp = positive[place]
-        fp = negative[place]
-        leaves_out_rows = never_labelled[place] > 0 and not unlabelled_are_negative
-        precision_range, upper_limit = UNDEFINED, math.nan
+        tp = flagged_positives[place]
+        fp = flagged_negatives[place]
+        if unlabelled_are_negative:
+            fp += flagged_unlabelled[place]
+        leaves_out_rows = flagged_unlabelled[place] > 0 and not unlabelled_are_negative
+        precision_range = UNDEFINED
+        upper_limit = math.nan
         if knows_precision(leaves_out_rows):
-            precision_range, upper_limit = _precision_limits(tp, fp, pending[place], z)
+            precision_range, upper_limit = _precision_limits(tp, fp, pending, z)
+        flagged = int(counts[place + 1 :].sum())
         point = RecentPoint(
             threshold=threshold,
             tp=tp,
             fp=fp,
-            fn=positive[0] - tp,
-            tn=negative[0] - fp,
-            pending=pending[place],
+            fn=all_positives - tp,
+            tn=all_negatives - fp,
+            pending=pending,
             precision_range=precision_range,
             precision_upper_limit=upper_limit,
-            flag_rate=int(counts[place:].sum()) / (predictions or math.nan),
+            flag_rate=share_or_nan(flagged, predictions),
         )
         points.append(point)
-    coverage = labelled / (predictions or math.nan)
-    return Recent(predictions, labelled, pending[0], coverage, tuple(points))
+    return Recent(
+        predictions=predictions,
+        labelled=labelled,
+        pending=all_pending,
+        coverage=share_or_nan(labelled, predictions),
+        points=tuple(points),
+    )
+
+
+def share_or_nan(part: int, whole: int) -> float:
+    """Return `part / whole`, or NaN if `whole` is 0."""
+    return part / whole if whole else math.nan
 
 
 def _precision_limits(tp: int, fp: int, pending: int, z: float) -> tuple[Interval, float]:
-    """Return where precision must end up, and the upper confidence limit of the best case."""
-    flagged = tp + fp + pending or math.nan
-    hits = Sampled(tp + pending, tp + pending, 1.0)
-    _, upper_limit = ratio_interval(hits, Sampled(fp, fp, 1.0), z)
-    return (tp / flagged, (tp + pending) / flagged), float(upper_limit)
+    """Return where precision must end up, and the upper Wilson limit of its best case."""
+    flagged = tp + fp + pending
+    most_hits = tp + pending
+    hits = Sampled(mass=most_hits, squares=most_hits, typical_weight=1.0)
+    misses = Sampled(mass=fp, squares=fp, typical_weight=1.0)
+    upper_limit = float(ratio_interval(hits, misses, z).high)
+    return (share_or_nan(tp, flagged), share_or_nan(most_hits, flagged)), upper_limit
 
 
 def _uncounted_point(threshold: float, pending: int) -> RecentPoint:
+    """Return the point of a threshold at which only the pending rows are known."""
     return RecentPoint(
         threshold=threshold,
         tp=None,

@@ -1,4 +1,9 @@
-"""A monitor's figures at one moment."""
+"""A monitor's figures at one moment, as `Monitor.snapshot` returns them.
+
+The command's text, its JSON, the page and the Prometheus metrics are all made from a `Snapshot`.
+Users may pickle a snapshot, so the names of the classes that it holds, and of their attributes,
+must stay.
+"""
 
 import math
 from collections import defaultdict
@@ -20,7 +25,8 @@ from streampr.curves.unlabelled import Imputed
 from streampr.inputs.keys import Key, period_of
 from streampr.monitoring.alarms import Alarm
 from streampr.monitoring.daemon.source import Source
-from streampr.monitoring.ledger import pooled
+from streampr.monitoring.events import ALL_ROWS
+from streampr.monitoring.ledger import merge_all
 from streampr.monitoring.recent import Recent
 from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.settled import SettledRows
@@ -34,18 +40,22 @@ if TYPE_CHECKING:
 
 
 _LABEL_COUNTS = frozenset(["positives", "negatives", "tp", "fp", "fn", "tn"])
+"""The keys of the figures that count labels."""
 
 
 class _Decided(NamedTuple):
-    """What a monitor has decided of some settled rows that have no label."""
+    """How a monitor has decided to treat the unlabelled rows of one settled window."""
 
     treatment: Treatment
     imputed: Imputed[Runs] | None
+    """The labels that were estimated for those rows, if any."""
 
     @staticmethod
-    def of(rows: Buffered) -> "_Decided":
+    def from_rows(rows: Buffered) -> "_Decided":
+        """Return the decision that has been applied to an accumulator."""
         unlabelled = rows._counted_curve().unlabelled
-        return _Decided(rows._design.treatment, None if unlabelled is None else unlabelled.imputed)
+        imputed = None if unlabelled is None else unlabelled.imputed
+        return _Decided(treatment=rows._design.treatment, imputed=imputed)
 
 
 _Pickled = tuple[dict[str, object], dict[str, _Decided]]
@@ -53,9 +63,14 @@ _Pickled = tuple[dict[str, object], dict[str, _Decided]]
 
 
 class GroupViews(NamedTuple):
+    """The three views of one group, or of all rows."""
+
     settled: Buffered
+    """The rows of the window that ended one maturity ago."""
     recent: Recent
+    """What is known so far of the window that ends now."""
     estimated: Estimated
+    """What the window that ends now is expected to show once its labels have come."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +94,11 @@ class Snapshot:
     unmeasurable: str | None
     """Why the settled rows have no AP and no precision, if they have none."""
     unit_sums: UnitSums | None = field(repr=False, compare=False)
+    """What the intervals need to allow for units, if the rows have units."""
     windows: list[WindowedPR] = field(repr=False, compare=False)
+    """Each group's settled window, with its panes."""
     settled_rows: SettledRows = field(repr=False, compare=False)
+    """How the settled rows without a label are treated."""
     settings: MonitorSettings = field(repr=False, compare=False)
     source: Source | None = field(repr=False, compare=False)
     """What `run_monitor` reads, if it feeds the monitor."""
@@ -96,7 +114,7 @@ class Snapshot:
         from streampr.analysis.json_form import as_json_object  # Here, as it loads pyarrow.
         from streampr.render.monitor import summary
 
-        return as_json_object({"summary": summary(self), **self._keys()})
+        return as_json_object({"summary": summary(self), **self._json_fields()})
 
     def to_html(self) -> str:
         """Return the page that `streampr monitor --listen` serves at `/`."""
@@ -104,9 +122,40 @@ class Snapshot:
 
         return as_page(self)
 
+    def measured(self, group: str = "") -> "Evaluation":
+        """Return the figures of the settled rows.
+
+        Args:
+            group: The name of a group; by default all rows.
+        """
+        return self.measured_groups[group] if group else self._measured_whole[ALL_ROWS]
+
+    @cached_property
+    def measured_groups(self) -> "GroupResults[Evaluation]":
+        """The figures of each group's settled rows, by the group's name."""
+        groups: dict[Key, Accumulator] = {
+            name: views.settled for name, views in self.views.items() if name != ALL_ROWS
+        }
+        return self._evaluate(groups)
+
+    def trend(self) -> "dict[datetime, Evaluation]":
+        """Return the figures of all the settled rows in each step of the window, by its start."""
+        panes_by_start: defaultdict[float, list[Buffered]] = defaultdict(list)
+        for window in self.windows:
+            step = window._settings["step"]
+            for pane, rows in window._sorted_panes():
+                panes_by_start[pane * step].append(rows.copy())
+        rows_by_start: dict[Key, Accumulator] = {}
+        for start, panes in sorted(panes_by_start.items()):
+            rows = self.settled_rows.treat_like_window(merge_all(panes, self.windows[0]))
+            rows_by_start[datetime.fromtimestamp(start, UTC)] = rows
+        evaluations = self._evaluate(rows_by_start)
+        return {period_of(start): evaluation for start, evaluation in evaluations.items()}
+
     def __getstate__(self) -> _Pickled:
         # An accumulator's pickle has only its counts, and not what the monitor has decided of them.
-        return vars(self), {name: _Decided.of(views.settled) for name, views in self.views.items()}
+        decisions = {name: _Decided.from_rows(views.settled) for name, views in self.views.items()}
+        return vars(self), decisions
 
     def __setstate__(self, state: _Pickled) -> None:
         attributes, decisions = state
@@ -115,7 +164,10 @@ class Snapshot:
             self.views[name].settled._treat_unlabelled(decided.treatment)
             self.views[name].settled._impute(decided.imputed)
 
-    def _keys(self) -> dict[str, object]:
+    def _json_fields(self) -> dict[str, object]:
+        """Return the fields of `to_dict`, apart from the summary."""
+        watched = [{"signal": signal, "threshold": threshold} for signal, threshold in self.watched]
+        group_names = [name for name in self.views if name != ALL_ROWS]
         return {
             "now": self.now,
             "waiting": self.waiting,
@@ -123,13 +175,14 @@ class Snapshot:
             "confidence": self.confidence,
             "alarms": list(map(asdict, self.alarms)),
             "past_alarms": list(map(asdict, self.past_alarms)),
-            "watched": [{"signal": name, "threshold": at} for name, at in self.watched],
-            **self._view_keys(""),
-            "groups": [{"group": name, **self._view_keys(name)} for name in self.views if name],
+            "watched": watched,
+            **self._json_views(ALL_ROWS),
+            "groups": [{"group": name, **self._json_views(name)} for name in group_names],
             **self.lines,
         }
 
-    def _view_keys(self, group: str) -> dict[str, object]:
+    def _json_views(self, group: str) -> dict[str, object]:
+        """Return the three views of a group, or of `ALL_ROWS`, as `to_dict` has them."""
         settled, points = self._settled_figures(group)
         if points:
             settled["points"] = points
@@ -143,73 +196,59 @@ class Snapshot:
         }
 
     def _settled_figures(self, group: str) -> tuple[dict[str, object], list[dict[str, object]]]:
-        """Return the figures of a group's settled curve, and those at each live threshold."""
-        figures = dict(self._settled_fields[group])
+        """Return the figures of a group's settled curve, and its figures at each live threshold.
+
+        A figure that cannot be measured is NaN.
+        """
+        figures = dict(self._settled_fields_by_group[group])
         points = figures.pop("points", [])
         assert isinstance(points, list)
         if self.unmeasurable is None:
             return figures, points
         if self.settled_rows.why_incomplete:
+            # These are the figures of an empty curve, but the number of rows is known.
             figures["rows"] = self.views[group].settled.rows
-            return _without_counts(figures), list(map(_without_counts, points))
+            return _without_label_counts(figures), list(map(_without_label_counts, points))
         return _without_precision(figures), list(map(_without_precision, points))
-
-    def measured(self, group: str = "") -> "Evaluation":
-        """Return the figures of the settled rows.
-
-        Args:
-            group: The name of a group; by default all rows.
-        """
-        return self.measured_groups[group] if group else self._measured_whole[""]
-
-    def trend(self) -> "dict[datetime, Evaluation]":
-        """Return the figures of all the settled rows in each step of the window, by its start."""
-        panes: defaultdict[float, list[Buffered]] = defaultdict(list)
-        for window in self.windows:
-            for pane, own in window._sorted_panes():
-                panes[pane * window._settings["step"]].append(own.copy())
-        steps: dict[Key, Accumulator] = {}
-        for start, parts in sorted(panes.items()):
-            rows = self.settled_rows.treated(pooled(parts, self.windows[0]))
-            steps[datetime.fromtimestamp(start, UTC)] = rows
-        return {period_of(key): step for key, step in self._evaluated(steps).items()}
-
-    @cached_property
-    def measured_groups(self) -> "GroupResults[Evaluation]":
-        return self._evaluated({name: views.settled for name, views in self.views.items() if name})
 
     @cached_property
     def _measured_whole(self) -> "GroupResults[Evaluation]":
-        return self._evaluated({"": self.views[""].settled})
+        """The figures of all the settled rows, under the one key `ALL_ROWS`."""
+        return self._evaluate({ALL_ROWS: self.views[ALL_ROWS].settled})
 
     @cached_property
-    def _settled_fields(self) -> dict[Key, dict[str, object]]:
+    def _settled_fields_by_group(self) -> dict[Key, dict[str, object]]:
+        """The settled figures of `ALL_ROWS` and of each group, by their keys in JSON."""
         whole = self._measured_whole.answers.fields_by_key()
         return whole | self.measured_groups.answers.fields_by_key()
 
-    def _evaluated(self, rows: Mapping[Key, Accumulator]) -> "GroupResults[Evaluation]":
+    def _evaluate(self, rows_by_key: Mapping[Key, Accumulator]) -> "GroupResults[Evaluation]":
+        """Evaluate settled rows at the live thresholds, or no rows if positives are missing."""
         # Here, as these load pyarrow.
         from streampr.analysis.evaluated import EvaluationRequest, Evaluations
         from streampr.analysis.groups import GroupResults
 
+        accumulators = list(rows_by_key.values())
         if self.settled_rows.why_incomplete:
-            rows = {key: pr._empty_copy() for key, pr in rows.items()}
-        curves = [replace(pr.curve(), unit_sums=self.unit_sums) for pr in rows.values()]
-        keyed = KeyedCurves.from_accumulators(list(rows), list(rows.values()), curves)
-        thresholds = [point.threshold for point in self.views[""].recent.points]
+            accumulators = [pr._empty_copy() for pr in accumulators]
+        curves = [replace(pr.curve(), unit_sums=self.unit_sums) for pr in accumulators]
+        keyed = KeyedCurves.from_accumulators(list(rows_by_key), accumulators, curves)
+        thresholds = [point.threshold for point in self.views[ALL_ROWS].recent.points]
         request = EvaluationRequest(self.confidence, thresholds)
+        # Every key is listed, even if it has no settled rows.
         return GroupResults(Evaluations(replace(keyed, listed=keyed.keys), request))
 
 
-def _without_counts(figures: Mapping[str, object]) -> dict[str, object]:
-    """Return the figures of no rows, with NaN for the counts that rest on labels."""
+def _without_label_counts(figures: Mapping[str, object]) -> dict[str, object]:
+    """Return the figures with NaN for the counts that rest on labels."""
     return {name: math.nan if name in _LABEL_COUNTS else figure for name, figure in figures.items()}
 
 
 def _without_precision(figures: Mapping[str, object]) -> dict[str, object]:
-    """Return the figures with NaN for all that rests on precision."""
+    """Return the figures with NaN for all that rests on precision, which includes AP."""
     blanked = dict(figures)
     for name, figure in figures.items():
         if "precision" in name or name == "f1":
-            blanked[name] = UNDEFINED if isinstance(figure, list) else math.nan
+            is_interval = isinstance(figure, list)
+            blanked[name] = UNDEFINED if is_interval else math.nan
     return blanked

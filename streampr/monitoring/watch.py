@@ -210,10 +210,10 @@ class Watch:
         window_limits = self._settings.window_limits
         to_measure = []
         for subject in log.standing:
+            if subject.signal not in window_limits:
+                continue
             is_in_doubt = shortfalls.get(subject, 0) < _CLEARLY_UNDER_Z
-            if subject.signal in window_limits and (
-                is_in_doubt or not inputs.figures.has_all_labels
-            ):
+            if is_in_doubt or not inputs.figures.has_all_labels:
                 to_measure.append(subject)
         self._end_recovered(log, inputs, to_measure)
 

@@ -14,7 +14,7 @@ import numpy as np
 from streampr.curves.curve import Curve
 from streampr.curves.units import UnitSums
 from streampr.monitoring.alarms import MIN_PRECISION, MIN_RECALL, Subject
-from streampr.monitoring.recent import Recent, RecentPoint
+from streampr.monitoring.recent import Recent, RecentPoint, share_or_nan
 from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.settled import SettledRows
 from streampr.stats.estimates import Estimate, Estimated
@@ -189,8 +189,7 @@ class WindowFigures:
             return [from_scores, at_best]
         if self.labels_are_selected or point.tp is None or point.fn is None:
             return [from_scores]
-        known_positives = point.tp + point.fn
-        recall_so_far = point.tp / known_positives if known_positives else math.nan
+        recall_so_far = share_or_nan(point.tp, point.tp + point.fn)
         return [from_scores, recall_so_far]
 
     def _figure_in(self, estimate: Estimate | None, subject: Subject) -> float:

@@ -63,7 +63,7 @@ def assert_agree(monitor, expected):
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(table, "_BLOCK", 2)
+    monkeypatch.setattr(table, "_BLOCK_SIZE", 2)
 
 
 @given(streams(), st.sampled_from(["skip", "negative"]), st.integers(1, 40), st.booleans())
@@ -142,7 +142,7 @@ def test_at_the_caps_new_ids_and_groups_are_dropped_and_counted(monkeypatch):
 
 def test_memory_is_flat_over_many_windows(monkeypatch):
     monkeypatch.setattr(delays, "_MOST_KEPT", 100)
-    monkeypatch.setattr(groups, "_REMEMBERED", 3)
+    monkeypatch.setattr(groups, "_MOST_FORMER_NAMES", 3)
     monitor, sizes = Monitor(**SETTINGS), []
     for tick in range(400):
         ids = np.arange(20 * tick, 20 * tick + 20) + 10**6
