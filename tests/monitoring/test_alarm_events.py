@@ -15,22 +15,26 @@ from tests.traffic import DAY, START
 TIMES = {"window": "7d", "step": "1d", "maturity": "2d"}
 
 
-def days_of(count, gap=2.5, prevalence=0.1, daily=400, seed=0):
-    """Return rows in order of time. `gap` and `prevalence` are one number, or one for each day."""
+def log_of_days(count, gap=2.5, prevalence=0.1, daily=400, seed=0):
+    """Return `daily` rows for each of `count` days, in order of time.
+
+    `gap` is the standard deviations by which the positives score higher. It and `prevalence` are
+    one number, or a number for each day.
+    """
     rng = np.random.default_rng(seed)
     day = np.arange(count).repeat(daily)
     label = rng.random(len(day)) < np.broadcast_to(prevalence, count)[day]
     score = rng.normal(label * np.broadcast_to(gap, count)[day])
     time = START + DAY * np.sort(day + rng.random(len(day)))
-    return pd.DataFrame({"label": 1 * label, "score": score, "time": time, "day": day})
+    return pd.DataFrame({"label": label.astype(int), "score": score, "time": time, "day": day})
 
 
-def between(count, first, end, inside, outside):
-    """Return one value for some of so many days, and another for the rest."""
+def on_days(count, first, end, inside, outside):
+    """Return a value for each of `count` days: `inside` from `first` to before `end`."""
     return np.where((np.arange(count) >= first) & (np.arange(count) < end), inside, outside)
 
 
-def each_day(monitor, log):
+def feed_by_day(monitor, log):
     """Feed a day at a time, and yield its number. With `label_time`, only positives get labels."""
     for day, rows in log.groupby("day"):
         monitor.predict(rows.index, rows.score, rows.time, units=rows.get("unit"))
@@ -42,32 +46,37 @@ def each_day(monitor, log):
         yield day
 
 
-def after(log, **settings):
+def monitor_after(log, **settings):
+    """Return a monitor that has been fed a whole log."""
     monitor = Monitor(**TIMES | settings)
-    list(each_day(monitor, log))
+    list(feed_by_day(monitor, log))
     return monitor
 
 
 def ever_raised(monitor):
+    """Return the signals of the standing and the past alarms."""
     return {alarm.signal for alarm in monitor.alarms() + monitor.past_alarms()}
 
 
 def good_and_bad_days(count):
+    """Return the `gap` and `prevalence` of a healthy model whose days differ much."""
     rng = np.random.default_rng(2)
     return {"gap": rng.normal(2, 0.4, count), "prevalence": rng.uniform(0.03, 0.3, count)}
 
 
 @pytest.mark.parametrize("has_baseline", [False, True])
 def test_good_and_bad_days_are_no_drop(has_baseline):
-    log = days_of(70, **good_and_bad_days(70), daily=2000)
+    log = log_of_days(70, **good_and_bad_days(70), daily=2000)
     baseline = ExactPR()
     baseline.update(log.label, log.score)
-    assert not ever_raised(after(log, max_drop=0.02, baseline=baseline if has_baseline else None))
+    assert not ever_raised(
+        monitor_after(log, max_drop=0.02, baseline=baseline if has_baseline else None)
+    )
 
 
 def test_a_window_of_a_week_or_more_has_the_interval_of_its_days():
-    log = days_of(16, **good_and_bad_days(16), daily=2000)
-    monitor = after(log, window="14d", template=ExactPR())
+    log = log_of_days(16, **good_and_bad_days(16), daily=2000)
+    monitor = monitor_after(log, window="14d", template=ExactPR())
     monitor.advance(START + 18 * DAY - 1)
     window = WindowedPR("14d", "1d", ExactPR())
     window.update(log.label, log.score, times=log.time)
@@ -81,13 +90,13 @@ def test_a_window_of_a_week_or_more_has_the_interval_of_its_days():
 
 
 def test_a_model_at_its_limits_raises_no_alarm_among_good_and_bad_days():
-    log = days_of(70, **good_and_bad_days(70), daily=2000)
+    log = log_of_days(70, **good_and_bad_days(70), daily=2000)
     limits = {
         "min_ap": average_precision_score(log.label, log.score),
         "min_precision": log.label[log.score >= 1.5].mean(),
         "min_recall": (log.score[log.label == 1] >= 1.5).mean(),
     }
-    monitor = after(log, window="14d", thresholds=[1.5], **limits)
+    monitor = monitor_after(log, window="14d", thresholds=[1.5], **limits)
     # The first week has too few days to show their scatter.
     alarms = monitor.alarms() + monitor.past_alarms()
     assert [alarm for alarm in alarms if alarm.since > START + 7 * DAY] == []
@@ -96,66 +105,69 @@ def test_a_model_at_its_limits_raises_no_alarm_among_good_and_bad_days():
 @pytest.mark.parametrize("day_is_unit", [False, True])
 def test_noise_is_a_drop_among_good_and_bad_days(day_is_unit):
     weather = good_and_bad_days(44)
-    log = days_of(44, weather["gap"] * between(44, 40, 44, 0, 1), weather["prevalence"])
-    [alarm] = after(log.assign(unit=log.day) if day_is_unit else log, max_drop=0.05).alarms()
+    log = log_of_days(44, weather["gap"] * on_days(44, 40, 44, 0, 1), weather["prevalence"])
+    [alarm] = monitor_after(
+        log.assign(unit=log.day) if day_is_unit else log, max_drop=0.05
+    ).alarms()
     assert (alarm.signal, alarm.since, alarm.limit) == ("max_drop", START + 40 * DAY, 0.05)
 
 
 def test_fewer_positives_are_no_drop_but_can_miss_a_limit():
-    log = days_of(40, gap=1.5, prevalence=between(40, 25, 40, 0.04, 0.2), daily=2000)
-    assert ever_raised(after(log, max_drop=0.02, min_ap=0.5)) == {"min_ap"}
+    log = log_of_days(40, gap=1.5, prevalence=on_days(40, 25, 40, 0.04, 0.2), daily=2000)
+    assert ever_raised(monitor_after(log, max_drop=0.02, min_ap=0.5)) == {"min_ap"}
 
 
 def test_scores_that_all_sink_together_are_no_drop():
-    log = days_of(40)
+    log = log_of_days(40)
     sunk = log.assign(score=log.score.mask(log.day >= 25, log.score / 100 - 50))
-    assert not ever_raised(after(sunk, max_drop=0.02))
+    assert not ever_raised(monitor_after(sunk, max_drop=0.02))
 
 
 def test_the_value_of_a_drop_is_the_fall_in_average_precision():
-    log = days_of(23, gap=between(23, 20, 23, 1.5, 2.5), daily=10_000)
+    log = log_of_days(23, gap=on_days(23, 20, 23, 1.5, 2.5), daily=10_000)
     sound, faulty = (
         average_precision_score(rows.label, rows.score) for _, rows in log.groupby(log.day >= 20)
     )
-    [alarm] = after(log, max_drop=0.05).alarms()
+    [alarm] = monitor_after(log, max_drop=0.05).alarms()
     assert alarm.value == pytest.approx(sound - faulty, abs=0.03)
-    assert not ever_raised(after(log, max_drop=sound - faulty + 0.05))
+    assert not ever_raised(monitor_after(log, max_drop=sound - faulty + 0.05))
 
 
 def test_a_drop_stands_for_as_long_as_its_fault_even_past_the_end_of_the_history():
-    log = days_of(450, gap=between(450, 20, 440, 1.2, 2.5), prevalence=0.2, daily=150)
-    monitor = after(log, max_drop=0.05)
+    log = log_of_days(450, gap=on_days(450, 20, 440, 1.2, 2.5), prevalence=0.2, daily=150)
+    monitor = monitor_after(log, max_drop=0.05)
     [ended] = monitor.past_alarms()
     assert (monitor.alarms(), ended.since) == ([], START + 20 * DAY)
     assert START + 440 * DAY < ended.until < START + 448 * DAY
 
 
 def test_a_baseline_of_the_lower_level_ends_a_drop():
-    log = days_of(42, gap=between(42, 20, 42, 1.5, 2.5), daily=2000)
-    faulty = after(log[log.day < 40], max_drop=0.05)
+    log = log_of_days(42, gap=on_days(42, 20, 42, 1.5, 2.5), daily=2000)
+    faulty = monitor_after(log[log.day < 40], max_drop=0.05)
     baseline = ExactPR()
     baseline.update(log.label[log.day >= 20], log.score[log.day >= 20])
     resumed = Monitor(**TIMES, max_drop=0.05, baseline=baseline)
     resumed.merge(faulty)
     assert resumed.alarms() == faulty.alarms() != []
-    list(each_day(resumed, log[log.day >= 40]))
+    list(feed_by_day(resumed, log[log.day >= 40]))
     assert resumed.alarms() == []
 
 
 @pytest.mark.parametrize("weight", [1, 2.0**-20, 2.0**20])
 def test_the_scale_of_a_baselines_weights_does_not_matter(weight):
-    healthy = days_of(1, gap=2.5, daily=2000)
+    healthy = log_of_days(1, gap=2.5, daily=2000)
     baseline = ExactPR()
     baseline.update(healthy.label, healthy.score, weights=np.full(len(healthy), weight))
-    faulty = after(days_of(12, gap=1.2, daily=2000), max_drop=0.05, baseline=baseline)
+    faulty = monitor_after(log_of_days(12, gap=1.2, daily=2000), max_drop=0.05, baseline=baseline)
     assert [(alarm.signal, alarm.since) for alarm in faulty.alarms()] == [("max_drop", START)]
 
 
 def test_an_alarm_for_a_limit_agrees_with_the_window():
     monitor = Monitor(**TIMES, min_ap=0.7)
     cases = set()
-    for _ in each_day(monitor, days_of(34, gap=between(34, 8, 18, 1.3, 2.8))):
-        settled, estimated = monitor.settled(), monitor.estimated()
+    for _ in feed_by_day(monitor, log_of_days(34, gap=on_days(34, 8, 18, 1.3, 2.8))):
+        settled = monitor.settled()
+        estimated = monitor.estimated()
         low, high = settled.average_precision_interval()
         views = [
             view for view in (settled, estimated.from_scores, estimated.from_early_labels) if view
@@ -180,29 +192,30 @@ def test_negative_labels_raise_a_precision_alarm_before_any_review():
 
 
 def test_slow_labels_have_their_own_signal_and_do_not_blame_the_model():
-    log = days_of(44, prevalence=0.05, daily=2000)
+    log = log_of_days(44, prevalence=0.05, daily=2000)
     delays = np.random.default_rng(2).exponential(np.where(log.day < 30, 2, 5))
     log["label_time"] = log.time + DAY * np.minimum(delays, 14)
     limit = average_precision_score(log.label, log.score) - 0.05
-    monitor = after(log, maturity="15d", unlabelled="negative", min_ap=limit, max_drop=0.05)
+    monitor = monitor_after(log, maturity="15d", unlabelled="negative", min_ap=limit, max_drop=0.05)
     assert ever_raised(monitor) == {"labels_slow"}
     assert monitor.alarms()[0].since == pytest.approx(START + 30 * DAY, abs=2 * DAY)
 
 
 def test_fewer_positives_are_not_taken_for_slow_labels():
-    log = days_of(40, prevalence=between(40, 28, 40, 0.02, 0.08), daily=2000)
+    log = log_of_days(40, prevalence=on_days(40, 28, 40, 0.02, 0.08), daily=2000)
     log["label_time"] = log.time + DAY * np.minimum(
         np.random.default_rng(2).exponential(2, len(log)), 14
     )
-    assert not ever_raised(after(log, maturity="15d", unlabelled="negative"))
+    assert not ever_raised(monitor_after(log, maturity="15d", unlabelled="negative"))
 
 
-TWO_FAULTS = days_of(48, gap=between(48, 14, 20, 0.5, between(48, 42, 48, 0.5, 2.5)), daily=200)
+TWO_FAULTS = log_of_days(48, gap=on_days(48, 14, 20, 0.5, on_days(48, 42, 48, 0.5, 2.5)), daily=200)
 TWO_FAULTS["model"] = TWO_FAULTS.index % 2
 WATCHED = TIMES | {"thresholds": [1.2], "min_ap": 0.6, "min_recall": 0.7, "max_drop": 0.05}
 
 
 def as_lines(log):
+    """Return a log as JSON Lines, with an event for each row."""
     events = log.drop(columns="day").reset_index(names="id").to_dict("records")
     return "".join(json.dumps(event) + "\n" for event in events)
 
@@ -235,7 +248,7 @@ def test_a_batch_without_order_is_reviewed_as_its_days_would_be():
 
 
 def test_a_merge_keeps_the_alarms_and_ends_those_whose_limits_are_not_set():
-    saved = after(TWO_FAULTS, **WATCHED)
+    saved = monitor_after(TWO_FAULTS, **WATCHED)
     resumed = Monitor(**TIMES, max_drop=0.05)
     resumed.merge(saved)
     kept = [alarm for alarm in saved.alarms() if alarm.signal == "max_drop"]

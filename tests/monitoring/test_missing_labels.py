@@ -12,32 +12,34 @@ from tests.samples import model
 
 HOUR = 3600
 START = 1_735_689_600
-HOURS, HOURLY = 120, 100
-LABELS, SCORES = model(HOURS * HOURLY)
-IDS = np.arange(HOURS * HOURLY)
-TIMES = START + (IDS + 0.5) * HOUR / HOURLY
+HOURS = 120
+ROWS_PER_HOUR = 100
+LABELS, SCORES = model(HOURS * ROWS_PER_HOUR)
+IDS = np.arange(HOURS * ROWS_PER_HOUR)
+TIMES = START + (IDS + 0.5) * HOUR / ROWS_PER_HOUR
 SETTINGS = {"window": "24h", "step": "1h", "maturity": "10h", "unlabelled": "negative"}
 
 
-def arrivals(longest_hours=8):
+def label_times(longest_hours=8):
+    """Return when each row's label comes, which is up to so many hours after its prediction."""
     return TIMES + HOUR * np.random.default_rng(1).uniform(0, longest_hours, len(IDS))
 
 
-def stopped(first_hour, last_hour):
+def label_times_with_stop(first_hour, last_hour):
     """Return when the labels come, if those of some hours come only at the end of those hours."""
-    came = arrivals()
-    came[(came > START + first_hour * HOUR) & (came < START + last_hour * HOUR)] = (
-        START + last_hour * HOUR
-    )
-    return came
+    labelled_at = label_times()
+    stop_start = START + first_hour * HOUR
+    stop_end = START + last_hour * HOUR
+    labelled_at[(labelled_at > stop_start) & (labelled_at < stop_end)] = stop_end
+    return labelled_at
 
 
-def followed(came, label_ids=IDS, hours_at_once=1, restarts=False, **settings):
-    """Feed the predictions and the positives' labels in order, and yield the hours and monitor."""
+def monitor_by_hour(labelled_at, label_ids=IDS, hours_at_once=1, restarts=False, **settings):
+    """Feed the predictions and the positives' labels in order, and yield (hours fed, monitor)."""
     monitor = Monitor(**SETTINGS | settings, template=ExactPR())
     positives = np.flatnonzero(LABELS)
     rows = np.append(IDS, positives)
-    times = np.append(TIMES, came[positives])
+    times = np.append(TIMES, labelled_at[positives])
     order = times.argsort(kind="stable")
     for hour in range(hours_at_once, HOURS + 1, hours_at_once):
         edges = START + HOUR * np.array([hour - hours_at_once, hour])
@@ -48,12 +50,14 @@ def followed(came, label_ids=IDS, hours_at_once=1, restarts=False, **settings):
             else:
                 monitor.label(label_ids[row], 1, times[event])
         if restarts:
-            saved, monitor = monitor, Monitor(**SETTINGS | settings, template=ExactPR())
+            saved = monitor
+            monitor = Monitor(**SETTINGS | settings, template=ExactPR())
             monitor.merge(pickle.loads(pickle.dumps(saved)))
         yield hour, monitor
 
 
 def assert_is_whole_window(monitor):
+    """Assert that the settled window has all its rows, each with its true label."""
     end = monitor.now - 10 * HOUR
     inside = (end >= TIMES) & (end // HOUR - 24 < TIMES // HOUR)
     assert_is_sklearn_curve(monitor.settled(), LABELS[inside], SCORES[inside])
@@ -61,7 +65,7 @@ def assert_is_whole_window(monitor):
 
 @pytest.mark.parametrize("last_hour", [60, 90])
 def test_rows_wait_while_labels_have_stopped(last_hour):
-    for hour, monitor in followed(stopped(45, last_hour)):
+    for hour, monitor in monitor_by_hour(label_times_with_stop(45, last_hour)):
         snapshot = monitor.snapshot()
         first = (monitor.now - 10 * HOUR) // HOUR - 23
         inside = (snapshot.settled_until >= TIMES) & (first <= TIMES // HOUR)
@@ -73,41 +77,50 @@ def test_rows_wait_while_labels_have_stopped(last_hour):
 
 
 def test_rows_that_leave_the_window_during_a_stop_do_not_fill_the_memory():
-    *_, (_, monitor) = followed(stopped(45, 1000))
-    assert monitor.waiting == 34 * HOURLY
+    *_, (_, monitor) = monitor_by_hour(label_times_with_stop(45, 1000))
+    assert monitor.waiting == 34 * ROWS_PER_HOUR
     assert math.isnan(monitor.settled().average_precision)
     assert monitor.dropped["unlabelled"] > 0
 
 
-@pytest.mark.parametrize("came", [stopped(45, 60), stopped(45, 90), arrivals(15)])
-def test_batching_and_restarts_change_nothing(came):
+@pytest.mark.parametrize(
+    "labelled_at", [label_times_with_stop(45, 60), label_times_with_stop(45, 90), label_times(15)]
+)
+def test_batching_and_restarts_change_nothing(labelled_at):
     def outcomes(**how):
         snapshots = (
-            monitor.snapshot() for hour, monitor in followed(came, **how) if hour % 12 == 0
+            monitor.snapshot()
+            for hour, monitor in monitor_by_hour(labelled_at, **how)
+            if hour % 12 == 0
         )
         return [
-            (each.dropped, each.settled_until, each.unmeasurable, each.to_dict()["settled"])
-            for each in snapshots
+            {
+                "dropped": snapshot.dropped,
+                "settled_until": snapshot.settled_until,
+                "unmeasurable": snapshot.unmeasurable,
+                "settled": snapshot.to_dict()["settled"],
+            }
+            for snapshot in snapshots
         ]
 
     assert outcomes(hours_at_once=12) == outcomes(hours_at_once=1, restarts=True)
 
 
 def test_the_pauses_between_regular_loads_are_no_stops():
-    came = np.ceil(arrivals(2) / (6 * HOUR)) * 6 * HOUR
-    for hour, monitor in followed(came):
+    labelled_at = np.ceil(label_times(2) / (6 * HOUR)) * 6 * HOUR
+    for hour, monitor in monitor_by_hour(labelled_at):
         if hour > 24:
             assert_is_whole_window(monitor)
 
 
 def test_rows_settle_when_all_traffic_has_ended():
-    *_, (_, monitor) = followed(arrivals(0))
+    *_, (_, monitor) = monitor_by_hour(label_times(0))
     monitor.advance(monitor.now + 10 * HOUR)
     assert monitor.waiting == 0
 
 
 def test_labels_that_outlast_the_maturity_leave_no_figure():
-    for hour, monitor in followed(arrivals(15), thresholds=[0.5], min_ap=0.99):
+    for hour, monitor in monitor_by_hour(label_times(15), thresholds=[0.5], min_ap=0.99):
         if hour < 15:
             continue
         snapshot = monitor.snapshot()
@@ -123,21 +136,21 @@ def test_labels_that_outlast_the_maturity_leave_no_figure():
 
 
 def test_unmatched_positives_can_be_skipped():
-    came = arrivals(15)
-    *_, (_, monitor) = followed(came, unmatched="skip")
+    labelled_at = label_times(15)
+    *_, (_, monitor) = monitor_by_hour(labelled_at, unmatched="skip")
     end = monitor.now - 10 * HOUR
     inside = (end >= TIMES) & (end // HOUR - 24 < TIMES // HOUR)
-    known = LABELS * (came < TIMES + 10 * HOUR)
+    known = LABELS * (labelled_at < TIMES + 10 * HOUR)
     assert_is_sklearn_curve(monitor.settled(), known[inside], SCORES[inside])
     with pytest.raises(InputError, match='unmatched="skip"'):
         Monitor(unmatched="missed")
 
 
 def test_figures_come_back_once_the_unmatched_labels_have_left_the_window():
-    came = arrivals()
-    has_wrong_id = (came > START + 40 * HOUR) & (came < START + 50 * HOUR)
+    labelled_at = label_times()
+    has_wrong_id = (labelled_at > START + 40 * HOUR) & (labelled_at < START + 50 * HOUR)
     label_ids = np.where(has_wrong_id, -IDS, IDS)
-    for hour, monitor in followed(came, label_ids):
+    for hour, monitor in monitor_by_hour(labelled_at, label_ids):
         if hour <= 40 or hour > 84:
             assert_is_whole_window(monitor)
         elif 43 < hour < 80:
@@ -147,16 +160,17 @@ def test_figures_come_back_once_the_unmatched_labels_have_left_the_window():
 def test_labels_that_always_come_before_their_predictions_are_matched():
     monitor = Monitor(**SETTINGS)
     for hour in range(40):
-        ahead = IDS[(hour + 3) * HOURLY :][:HOURLY]
+        ahead = IDS[(hour + 3) * ROWS_PER_HOUR :][:ROWS_PER_HOUR]
         monitor.label(ahead, LABELS[ahead], START + hour * HOUR)
-        rows = IDS[hour * HOURLY :][:HOURLY]
+        rows = IDS[hour * ROWS_PER_HOUR :][:ROWS_PER_HOUR]
         monitor.predict(rows, SCORES[rows], START + hour * HOUR)
         assert monitor.snapshot().unmeasurable is None
 
 
 @pytest.mark.parametrize("labels_come_first", [False, True])
 def test_groups_that_share_ids_get_their_own_labels(labels_come_first):
-    monitor, ids = Monitor(unlabelled="negative", template=ExactPR()), np.arange(1000)
+    monitor = Monitor(unlabelled="negative", template=ExactPR())
+    ids = np.arange(1000)
     tags = {"spam": slice(1000), "abuse": slice(1000, 2000), "fraud": slice(2000, 3000)}
 
     def predict():
@@ -190,12 +204,12 @@ def test_an_added_threshold_has_no_recent_counts_until_they_are_whole():
 
     saved = Monitor(**SETTINGS, thresholds=[0.5])
     for hour in range(20):
-        feed(saved, slice(hour * HOURLY, (hour + 1) * HOURLY))
+        feed(saved, slice(hour * ROWS_PER_HOUR, (hour + 1) * ROWS_PER_HOUR))
     for hour in range(20, 40):
         monitor = Monitor(**SETTINGS, thresholds=[0.2, 0.5])
         monitor.merge(saved)
-        feed(monitor, slice(hour * HOURLY, (hour + 1) * HOURLY))
-        inside = slice(max(hour - 23, 0) * HOURLY, (hour + 1) * HOURLY)
+        feed(monitor, slice(hour * ROWS_PER_HOUR, (hour + 1) * ROWS_PER_HOUR))
+        inside = slice(max(hour - 23, 0) * ROWS_PER_HOUR, (hour + 1) * ROWS_PER_HOUR)
         added, kept = monitor.recent().points
         assert monitor.recent().predictions == len(IDS[inside])
         assert matrix(kept) == confusion(LABELS[inside], SCORES[inside], 0.5)

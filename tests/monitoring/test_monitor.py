@@ -1,3 +1,5 @@
+"""The monitor's join: each prediction meets its label and counts once, however events come."""
+
 import json
 import math
 import pickle
@@ -32,13 +34,16 @@ FIELDS = {role: str(role) for role in (ID, SCORE, LABEL, TIME)}
 
 @st.composite
 def streams(draw):
-    events, now = [], 1_700_000_000
+    """Draw events with few ids and groups, so that repeats, late rows and early labels occur."""
+    events = []
+    now = 1_700_000_000
     for _ in range(draw(st.integers(0, 60))):
         event = {"id": draw(st.sampled_from("abcdefgh"))}
         kind = draw(st.sampled_from(["score", "score", "label", "label", "both"]))
         if kind != "label":
-            timed = any("time" in earlier for earlier in events)
-            at = now + draw(st.integers(0, 12) | st.integers(-30, 0)) * timed
+            offset = draw(st.integers(0, 12) | st.integers(-30, 0))
+            has_started = any("time" in earlier for earlier in events)
+            at = now + offset if has_started else now
             now = max(now, at)
             score = draw(st.sampled_from([0.1, 0.5, 0.7, 0.9]))
             event |= {"score": score, "time": at, "model": draw(st.sampled_from(["v1", "v2"]))}
@@ -51,18 +56,20 @@ def streams(draw):
 
 
 def assert_agree(monitor, expected):
-    assert set(monitor.groups) >= {
-        row["model"] for row in expected.waiting.values() if "score" in row
-    }
+    """Assert that a monitor has the rows and the counts of a `ByHand`."""
+    waiting_groups = {row["model"] for row in expected.waiting.values() if "score" in row}
+    assert set(monitor.groups) >= waiting_groups
     for group in (None, *monitor.groups):
         assert_is_sklearn_curve(monitor.settled(group), *expected.settled(group))
         assert recent_counts(asdict(monitor.recent(group))) == expected.recent(group)
-    assert {k: count for k, count in monitor.dropped.items() if count} == +expected.dropped
+    dropped = {reason: count for reason, count in monitor.dropped.items() if count}
+    assert dropped == +expected.dropped  # The plus drops a counter's zeros.
     assert monitor.waiting == len(expected.waiting) + len(expected.repeats)
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
+    """Make the join table grow, and span many blocks, with only a few rows."""
     monkeypatch.setattr(table, "_BLOCK_SIZE", 2)
 
 
@@ -75,14 +82,19 @@ def test_lines_in_any_batches_and_across_restarts_count_as_one_by_one(
         block = "".join(json.dumps(event) + "\n" for event in events[start : start + size])
         reader = LineReader(monitor, FIELDS, ["model"], pytest.fail)
         reader.take(reader.parse(LineChunk(block.encode(), 1, "events")).events, size, 0, {})
-        monitor = pickle.loads(pickle.dumps(monitor)) if restarts else monitor
+        if restarts:
+            monitor = pickle.loads(pickle.dumps(monitor))
     assert_agree(monitor, ByHand(events, unlabelled))
 
 
 @given(streams(), st.integers(0, 70))
 def test_calls_count_as_one_by_one(events, silence):
-    events = [{k: v for k, v in e.items() if k != "label" or "score" not in e} for e in events]
-    monitor, expected = Monitor(**SETTINGS, template=ExactPR()), ByHand(events)
+    events = [dict(event) for event in events]
+    for event in events:
+        if "score" in event:  # A call brings a score or a label, and never both.
+            event.pop("label", None)
+    monitor = Monitor(**SETTINGS, template=ExactPR())
+    expected = ByHand(events)
     for event in events:
         if "score" in event:
             monitor.predict(event["id"], event["score"], event["time"], groups=event["model"])
@@ -97,13 +109,14 @@ def test_calls_count_as_one_by_one(events, silence):
 
 def test_the_range_holds_the_precision_that_comes_out():
     labels, scores = model(2000)
-    monitor, ids = Monitor(thresholds=[0.5]), np.arange(2000)
+    monitor = Monitor(thresholds=[0.5])
+    ids = np.arange(2000)
     monitor.predict(ids, scores, 0)
     tp, fp, _, _ = confusion(labels, scores, 0.5)
-    for some in np.array_split(np.argsort(labels), 5):  # The negatives come first.
+    for rows in np.array_split(np.argsort(labels), 5):  # The negatives come first.
         low, high = monitor.recent().points[0].precision_range
         assert low <= tp / (tp + fp) <= high
-        monitor.label(some, labels[some])
+        monitor.label(rows, labels[rows])
     [point] = monitor.recent(confidence=0.9).points
     assert point.precision_range == (tp / (tp + fp),) * 2
     wilson = binomtest(int(tp), int(tp + fp)).proportion_ci(0.9, "wilson").high
@@ -143,20 +156,23 @@ def test_at_the_caps_new_ids_and_groups_are_dropped_and_counted(monkeypatch):
 def test_memory_is_flat_over_many_windows(monkeypatch):
     monkeypatch.setattr(delays, "_MOST_KEPT", 100)
     monkeypatch.setattr(groups, "_MOST_FORMER_NAMES", 3)
-    monitor, sizes = Monitor(**SETTINGS), []
+    monitor = Monitor(**SETTINGS)
+    state_bytes = {}
+    table_slots = {}
     for tick in range(400):
         ids = np.arange(20 * tick, 20 * tick + 20) + 10**6
         monitor.predict(ids, np.arange(20), 10 * tick, groups=f"v{tick // 10 + 10}")
         monitor.label(np.append(ids[::2], -ids[0]), ids[:11] % 2)
-        sizes.append(
-            (len(to_bytes(monitor)), len(monitor._join.table.time)) if tick % 100 == 99 else 0
-        )
-    assert sizes[399][0] < 1.02 * sizes[99][0]
-    assert sizes[399][1] == sizes[99][1]
+        if tick % 100 == 99:
+            state_bytes[tick] = len(to_bytes(monitor))
+            table_slots[tick] = len(monitor._join.table.time)
+    assert state_bytes[399] < 1.02 * state_bytes[99]
+    assert table_slots[399] == table_slots[99]
 
 
 def test_a_first_time_from_the_future_does_not_pin_the_clock():
-    monitor, now = Monitor(), time.time()
+    monitor = Monitor()
+    now = time.time()
     monitor.predict(1, 0.5, now + 1e7)
     assert monitor.recent().predictions == 1
     monitor.predict([2, 3], [0.5, 0.5], now)
@@ -186,7 +202,8 @@ def test_a_time_from_the_future_cuts_no_wait_short():
     ],
 )
 def test_a_refused_batch_changes_nothing(call, message):
-    monitor, key = Monitor(), uuid.UUID(int=1)
+    monitor = Monitor()
+    key = uuid.UUID(int=1)
     monitor.predict(key, 0.5, 0)
     monitor.label(str(key), 0)
     before = to_bytes(monitor)
@@ -196,14 +213,23 @@ def test_a_refused_batch_changes_nothing(call, message):
 
 
 def test_threads_lose_nothing_while_it_is_scraped():
-    monitor, (labels, scores) = Monitor(thresholds=[0.5]), model(400)
+    labels, scores = model(400)
+    monitor = Monitor(thresholds=[0.5])
     collector = MonitorCollector(monitor)
-    work = [
-        lambda row: monitor.predict(row, scores[row], 0),
-        lambda row: monitor.label(row, labels[row]),
-        lambda row: row % 20 or list(collector.collect()),
-    ]
-    threads = [threading.Thread(target=list, args=[map(job, range(400))]) for job in work]
+
+    def predict():
+        for row in range(400):
+            monitor.predict(row, scores[row], 0)
+
+    def label():
+        for row in range(400):
+            monitor.label(row, labels[row])
+
+    def scrape():
+        for _ in range(20):
+            list(collector.collect())
+
+    threads = [threading.Thread(target=job) for job in (predict, label, scrape)]
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -213,7 +239,8 @@ def test_threads_lose_nothing_while_it_is_scraped():
 
 def test_a_groups_name_stays_text_in_the_metrics():
     names = ['v"1"} 7\n# HELP x', "a\\nb", "a\nb", "\ud800"]
-    monitor, registry = Monitor(), CollectorRegistry()
+    monitor = Monitor()
+    registry = CollectorRegistry()
     monitor.predict(range(4), [0.5] * 4, 0, groups=names)
     registry.register(MonitorCollector(monitor, namespace="fraud"))
     families = text_string_to_metric_families(generate_latest(registry).decode())
@@ -225,7 +252,8 @@ def test_a_groups_name_stays_text_in_the_metrics():
 
 
 def test_ids_of_every_kind_find_their_own_rows_through_much_coming_and_going():
-    rng, monitor = np.random.default_rng(0), Monitor(**SETTINGS, template=ExactPR())
+    rng = np.random.default_rng(0)
+    monitor = Monitor(**SETTINGS, template=ExactPR())
     forms = [str, "{:>40}".format, "é{}".format, ("x" * 200 + "{}").format, "{}000".format]
     for tick in range(30):
         numbers = rng.permutation(500) + 500 * tick + 1
@@ -251,7 +279,8 @@ def test_an_unknown_group_is_refused():
 
 @pytest.mark.parametrize("ids", [["x", "x"], ["x", "y"]])
 def test_a_few_events_from_20_hours_ahead_cost_no_other(ids):
-    monitor, times = Monitor(), 1.7e9 + 10 * np.arange(20_000)
+    monitor = Monitor()
+    times = 1.7e9 + 10 * np.arange(20_000)
     monitor.predict(np.arange(10_000), np.ones(10_000), times[:10_000])
     for name in ids:
         monitor.predict(name, 0.5, times[10_000] + 20 * 3600)
@@ -269,7 +298,8 @@ def test_a_label_that_carries_a_time_moves_time_on():
 
 
 def test_a_save_is_of_one_moment_while_other_threads_go_on():
-    monitor, done = Monitor(thresholds=[0.5]), threading.Event()
+    monitor = Monitor(thresholds=[0.5])
+    done = threading.Event()
 
     def work():
         for at in range(0, 60_000, 100):
@@ -277,7 +307,8 @@ def test_a_save_is_of_one_moment_while_other_threads_go_on():
             monitor.label(np.arange(at // 2, at // 2 + 50), 1)
         done.set()
 
-    thread, copies = threading.Thread(target=work), []
+    thread = threading.Thread(target=work)
+    copies = []
     thread.start()
     while not done.is_set():
         copies.append(pickle.dumps(monitor))
@@ -290,17 +321,21 @@ def test_a_save_is_of_one_moment_while_other_threads_go_on():
 
 
 def test_groups_whose_parts_hold_commas_stay_apart():
-    keys, monitor = [("a,b", "c"), ("a", "b,c"), ('"a', 'b",c')], Monitor()
+    keys = [("a,b", "c"), ("a", "b,c"), ('"a', 'b",c')]
+    monitor = Monitor()
     monitor.predict([1, 2, 3], [0.5] * 3, 0, groups=keys)
     assert [monitor.recent(key).predictions for key in (*keys, '"a,b",c')] == [1] * 4
 
 
-@pytest.mark.parametrize("is_read_between", [False, True])
-def test_first_events_from_a_clock_a_year_ahead_cost_no_other(is_read_between):
-    monitor, window, now = Monitor(), WindowedPR(), time.time()
+@pytest.mark.parametrize("restarts", [False, True])
+def test_first_events_from_a_clock_a_year_ahead_cost_no_other(restarts):
+    monitor = Monitor()
+    window = WindowedPR()
+    now = time.time()
     for id, at in enumerate([now + 3e7] * 2 + [now - 60] * 5):
         monitor.predict(id, 0.5, at)
         window.update(1, 0.5, times=at)
-        monitor = pickle.loads(pickle.dumps(monitor)) if is_read_between else monitor
+        if restarts:
+            monitor = pickle.loads(pickle.dumps(monitor))
     assert (monitor.now, monitor.recent().pending, monitor.dropped["future"]) == (now - 60, 5, 2)
     assert (window.rows, window.dropped) == (5, 2)
