@@ -23,7 +23,8 @@ _PENDING_WHEN_COMPLETE = 0.05
 """A period is complete once its pending rows could add only this share to its positives. A larger
 share would overlook more missing positives, and a smaller share would wait for stragglers."""
 _SHARE_WHEN_DUE = 0.8
-"""Until this share of its labels is due, a period may lack positives only as labels are slow."""
+"""A period is due once this share of its labels would usually have come. Until then, a lack of
+positives may only mean that labels are slow."""
 _POINTS_IN_PERIOD = (np.arange(8) + 0.5) / 8
 """The share of labels that has come is averaged over the middles of a period's eighths. More
 points would cost time, and fewer would follow a steep rise of that share less closely."""
