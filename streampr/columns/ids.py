@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from streampr.columns.values import as_categorical, as_numpy
 from streampr.inputs.arrays import EXACT_INTEGERS, Array
 from streampr.inputs.ids import WHOLE_FLOAT
+from streampr.inputs.keys import INTEGER_LIMIT
 from streampr.inputs.labels import Categorical
 from streampr.inputs.roles import Role
 from streampr.sources.nulls import NULLS, null_where
@@ -21,8 +22,6 @@ _ROUNDED_DIGITS = 6
 """C's %g keeps this many digits, so an id with just so many and an exponent has lost the rest."""
 _LARGEST_SPREADSHEET_EXPONENT = 10
 """A spreadsheet writes numbers of more than 11 digits as 1.23457E+11, and so loses digits."""
-_INTEGER_ID_LIMIT = 10**19
-"""Whole numbers of up to 19 digits are joined as numbers, whether or not they come as text."""
 _EXACT_FLOAT32_INTEGERS = 2**24
 """A float32 holds every whole number below this, as a float64 does below `EXACT_INTEGERS`."""
 
@@ -31,7 +30,7 @@ def ids_in(column: pa.Array) -> pa.Array:
     """Return `id_texts`, except that a column of whole numbers from 0 up is left as it is."""
     if pa.types.is_integer(column.type):
         low, high = pc.min_max(column).as_py().values()
-        if (low or 0) >= 0 and (high or 0) < _INTEGER_ID_LIMIT:
+        if (low or 0) >= 0 and (high or 0) < INTEGER_LIMIT:
             return column
     return id_texts(column)
 

@@ -17,7 +17,7 @@ from streampr.inputs.arrays import Array, first
 from streampr.inputs.errors import RowError, listed
 from streampr.inputs.labels import Label, Verdict
 from streampr.inputs.roles import LABEL, SCORE, ColumnKind, Role
-from streampr.sources.fields import is_list, is_text, plain
+from streampr.sources.fields import is_list, is_text, plain, rows_of_items
 from streampr.sources.nulls import NULLS, null_where
 from streampr.sources.raw_batches import RawBatch
 
@@ -127,7 +127,7 @@ def indicators(raw_batch: RawBatch, classes: Sequence[Label], are_flags: bool) -
     class_of_value = np.array([index_by_meaning.get(meant, -1) for meant in meanings], np.intp)
     class_of_tag = class_of_value.take(codes)
     is_scored = class_of_tag >= 0
-    matrix[class_of_tag[is_scored], _rows_of_items(lists)[is_scored]] = 1
+    matrix[class_of_tag[is_scored], rows_of_items(lists)[is_scored]] = 1
     return matrix
 
 
@@ -149,14 +149,8 @@ def with_one_tag(raw_batch: RawBatch, tag: object) -> RawBatch:
     labels: list[str | Verdict] = [str(tag), Verdict.NEGATIVE, Verdict.MISSING]
     tagged, untagged, missing = range(len(labels))
     label_codes = np.where(as_mask(lists.is_valid()), untagged, missing)
-    label_codes[_rows_of_items(lists)[is_the_tag]] = tagged
+    label_codes[rows_of_items(lists)[is_the_tag]] = tagged
     return with_labels(raw_batch, label_codes, labels)
-
-
-def _rows_of_items(lists: pa.Array) -> Array:
-    """Return the row of each item of the flattened lists."""
-    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-    return np.repeat(np.arange(len(lists)), lengths)
 
 
 def _lists_of_tags(raw_batch: RawBatch) -> pa.Array:

@@ -16,7 +16,7 @@ from streampr.inputs.errors import InputError
 from streampr.sources.contents import digest_of
 from streampr.sources.files import File
 from streampr.sources.filesystems import modified_at
-from streampr.sources.finding import find_files
+from streampr.sources.finding import SearchRecord, find_files
 from streampr.sources.log import Log
 
 
@@ -119,7 +119,7 @@ class Whereabouts:
             for store in self._stores_for(path):
                 with suppress(InputError):
                     log = Log.of((), self._log.given | {"filesystem": store})
-                    files = find_files(path, log, {})
+                    files = find_files(path, log, SearchRecord())
                     files_by_stamp.update({stamp_of(file): file for file in files})
             self._files_by_path[path] = files_by_stamp
         return self._files_by_path[path]

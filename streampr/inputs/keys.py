@@ -34,8 +34,11 @@ _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,18}|-0(?=\.))(\.0+)?")
 """Matches a whole number without leading zeros, perhaps with ".0". Group 1 is the number."""
 _NUMERAL = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:")
-_INTEGER_KEY_LIMIT = 10**19
-"""`_WHOLE` matches up to 19 digits, so a larger number is text however it came."""
+INTEGER_LIMIT = 10**19
+"""A whole number below this, as a key or an id, is a number however it came. A larger one is text.
+
+Every number of 19 digits fits in a uint64, and `_WHOLE` matches no more digits.
+"""
 _LONGEST_FLOAT32_TEXT = 12
 _LARGEST_FLOAT32_FRACTION = 1e7
 """Only a float with more characters, and below this size, may be a float32 that was widened."""
@@ -248,7 +251,7 @@ def parse_key(value: object) -> Key:
     >>> [parse_key(value) for value in (3.0, "3.0", " TRUE", 2.5, "NaN", "2026-01-31 09:30:00")]
     [3, 3, True, '2.5', None, '2026-01-31T09:30:00']
     """
-    if type(value) is int and abs(value) < _INTEGER_KEY_LIMIT:
+    if type(value) is int and abs(value) < INTEGER_LIMIT:
         return value
     if is_null(value):
         return None

@@ -32,8 +32,8 @@ class RankingView(View[RankingEvaluation]):
         if not result.at_k:
             return overall
         top = result.at_k[-1]
-        found = sentences.of_every_100(top.recall)
-        return f"{overall} On average, a query's top {top.k:,} holds {found} relevant items."
+        share = sentences.of_every_100(top.recall)
+        return f"{overall} On average, a query's top {top.k:,} holds {share} relevant items."
 
     def facts(self) -> Facts:
         result = self.result

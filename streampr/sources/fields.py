@@ -150,10 +150,15 @@ def _elements_of_class(lists: pa.Array, name: str) -> pa.Array:
     classes = plain(pc.struct_field(elements, [CLASS_FIELD])).cast(pa.string())
     is_match = pc.equal(pc.utf8_lower(classes), name.lower())
     matches = pc.indices_nonzero(is_match).to_numpy()
-    row_of_match = np.repeat(np.arange(len(lists)), _list_lengths(lists))[matches]
+    row_of_match = rows_of_items(lists)[matches]
     element_of_row = np.full(len(lists), -1)
     element_of_row[row_of_match] = matches
     return elements.take(pa.array(element_of_row, mask=element_of_row < 0))
+
+
+def rows_of_items(lists: pa.Array) -> Indices:
+    """Return the row that each item of the flattened lists comes from."""
+    return np.repeat(np.arange(len(lists)), _list_lengths(lists))
 
 
 def _list_lengths(lists: pa.Array) -> Array:

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -23,8 +23,7 @@ from streampr.sources.filesystems import arrow_filesystem_and_path, is_remote, m
 from streampr.sources.log import Log
 from streampr.sources.raw_batches import InheritedColumns
 from streampr.sources.tables import iceberg
-from streampr.sources.tables.finder import TableFinder, is_version
-from streampr.sources.tables.finder import Tables as Tables
+from streampr.sources.tables.finder import TableFinder, Tables, is_version
 from streampr.sources.tables.formats import Table
 from streampr.state import stamp
 from streampr.storage import is_uri, possible_paths, shown_name
@@ -45,7 +44,17 @@ _NOT_A_LOG = re.compile(
 )
 
 
-def find_files(path: str | os.PathLike[str], log: Log, tables: Tables) -> list[File]:
+@dataclass
+class SearchRecord:
+    """What the searches for all the paths of one log share."""
+
+    tables: Tables = field(default_factory=dict)
+    """The tables that were looked for, so that each is opened only once."""
+    is_named_whole: dict[str, bool] = field(default_factory=dict)
+    """By its place, whether each file was named without a `#` and a table or a sheet."""
+
+
+def find_files(path: str | os.PathLike[str], log: Log, record: SearchRecord) -> list[File]:
     """Return the files that one path, URI, folder or glob stands for, in order of name."""
     name = os.fspath(path)
     if name == STDIN:
@@ -58,7 +67,7 @@ def find_files(path: str | os.PathLike[str], log: Log, tables: Tables) -> list[F
         for possible_path in paths:
             for file_path, member in _possible_files_and_members(possible_path):
                 try:
-                    return _Search(name, store, file_path, member, log, tables).files()
+                    return _Search(name, store, file_path, member, log, record).files()
                 except _NotFound as error:
                     errors.append(error)
         raise InputError(errors[0].cause)
@@ -131,13 +140,13 @@ class _Search:
         path: str,
         member: str | None,
         log: Log,
-        tables: Tables,
+        record: SearchRecord,
     ) -> None:
         self.name = shown_name(name)
         self.store = store
         self.member = member
         self.log = log
-        self.tables = tables
+        self.record = record
         self._real_folder = cache(lambda folder: Path(os.path.realpath(folder)).as_posix())
         self._relative_folder = cache(os.path.relpath)
         self.is_local = isinstance(self.store, fs.LocalFileSystem)
@@ -152,7 +161,7 @@ class _Search:
         """They match a file, or any file in a folder that matches."""
         self.start = self._real_path(self.root).rstrip("/") + "/"
         """What the real path of a file below the root starts with."""
-        self.finder = TableFinder(self.store, self.start, self._display_name, tables)
+        self.finder = TableFinder(self.store, self.start, self._display_name, record.tables)
         keys_above = tuple(_hive_keys(self.root))
         self._columns_of = cache(lambda folder: InheritedColumns(_hive_keys(folder), keys_above))
 
@@ -167,16 +176,16 @@ class _Search:
             if info.type == fs.FileType.NotFound:
                 raise _NotFound(f"{self.name} does not exist.")
 
-        found = self._classify_listing()
-        if not found.files and not found.tables:
+        listing = self._classify_listing()
+        if not listing.files and not listing.tables:
             raise _NotFound(f"{self.name} {'matches' if self.pattern else 'holds'} no log files.")
-        logs = [file for file in found.files.values() if not file.is_state]
-        for table, infos in found.tables.values():
+        logs = [file for file in listing.files.values() if not file.is_state]
+        for table, infos in listing.tables.values():
             logs += self._live_files(table, infos)
 
         # Saved states are read only if there are no logs beside them.
-        states = [file for file in found.files.values() if file.is_state]
-        passed_over = found.passed_over
+        states = [file for file in listing.files.values() if file.is_state]
+        passed_over = listing.passed_over
         if logs:
             passed_over += [Path(file.path).name for file in states]
         if passed_over:
@@ -185,7 +194,7 @@ class _Search:
 
     def _classify_listing(self) -> _Listing:
         """Sort the listed files into those of tables, those that stand alone, and the rest."""
-        found = _Listing(files={}, tables={}, passed_over=[])
+        listing = _Listing(files={}, tables={}, passed_over=[])
         infos = self._list_files()
         real_paths = {relative: self._real_path(infos[relative].path) for relative in sorted(infos)}
         table_by_path = self.finder.tables_of(real_paths.values())
@@ -193,23 +202,25 @@ class _Search:
         for relative, path in real_paths.items():
             info = infos[relative]
             if table := table_by_path[path]:
-                _, table_infos = found.tables.setdefault(table.root, (table, {}))
+                _, table_infos = listing.tables.setdefault(table.root, (table, {}))
                 table_infos[path] = info
-            elif path.endswith(_FOLDER_MARKER) or _belongs_to_a_database(path, found.files):
+            elif path.endswith(_FOLDER_MARKER) or _belongs_to_a_database(path, listing.files):
                 continue
             elif hidden_names := [name for name in relative.split("/") if self._is_hidden(name)]:
                 # A user may not know that `_old.csv` is hidden, and so is told.
                 for name in hidden_names:
                     if name.startswith("_") and _LIKE_A_LOG.match(name):
-                        found.passed_over.append(name)
-            elif _NOT_A_LOG.fullmatch(info.base_name) or path in found.files:
-                found.passed_over.append(info.base_name)
+                        listing.passed_over.append(name)
+            elif _NOT_A_LOG.fullmatch(info.base_name) or path in listing.files:
+                listing.passed_over.append(info.base_name)
             elif iceberg.SURE_DATA_FILE.fullmatch(info.base_name):
                 remedy = f"{iceberg.NAME_THE_TABLE} If all are live, name the files one by one."
                 raise InputError(self._describe_orphaned_data(path), remedy)
             else:
-                found.files[path] = self._make_file(info, self._display_name(info.path), None, path)
-        return found
+                listing.files[path] = self._make_file(
+                    info, self._display_name(info.path), None, path
+                )
+        return listing
 
     def _named_file(self, info: fs.FileInfo) -> list[File]:
         """Return a file that is named, if it is live. Iceberg's metadata stands for its table."""
@@ -365,9 +376,9 @@ class _Search:
 
     def _require_one_way(self, file: File) -> None:
         """Refuse a file that is named with and without a `#`, as one table could count twice."""
-        way, other_way = ("whole", "part") if file.member is None else ("part", "whole")
-        self.tables[file.place, way] = None  # That cache is shared by all the paths of a log.
-        if (file.place, other_way) in self.tables:
+        is_whole = file.member is None
+        was_whole = self.record.is_named_whole.setdefault(file.place, is_whole)
+        if is_whole != was_whole:
             name = self._display_name(file.path)
             cause = f"{name} is named both with and without a table or a sheet."
             raise InputError(cause, "Name each after a #.")

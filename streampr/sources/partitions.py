@@ -9,7 +9,7 @@ from streampr.inputs.errors import InputError, listed, shown
 from streampr.notes import note
 from streampr.sources.datasets import files_of_dataset
 from streampr.sources.files import File
-from streampr.sources.finding import Tables, find_files
+from streampr.sources.finding import SearchRecord, find_files
 from streampr.sources.frames import SOURCES, Frames, holds_its_rows, is_frame
 from streampr.sources.log import Log
 from streampr.sources.python_rows import (
@@ -27,7 +27,7 @@ def find_partitions(source: object, options: Mapping[str, object] = {}) -> list[
 
     The `options` say how files are written, wherever a `Log` does not.
     """
-    partitions = _partitions_of(source, Log.of((), options), tables={})
+    partitions = _partitions_of(source, Log.of((), options), SearchRecord())
     if not partitions:
         raise InputError(
             "No file that is named is live in its table: they have all been deleted, or were "
@@ -36,22 +36,22 @@ def find_partitions(source: object, options: Mapping[str, object] = {}) -> list[
     return _without_repeats(partitions)
 
 
-def _partitions_of(source: object, log: Log, tables: Tables) -> list[Partition]:
-    """Return the partitions of a source of any kind. `tables` caches the tables that are found."""
+def _partitions_of(source: object, log: Log, record: SearchRecord) -> list[Partition]:
+    """Return the partitions of a source of any kind."""
     if isinstance(source, Log):
         # A Log in a list keeps its own file options, and `log` supplies only those that it lacks.
-        return _partitions_of(source.path, Log.of((), log.given | source.given), tables)
+        return _partitions_of(source.path, Log.of((), log.given | source.given), record)
     name = f"The {type(source).__name__}"
     if is_list_of_rows(source):
         return [Frames(name, DictRows(source), log, can_be_read_again=True)]
     if isinstance(source, list | tuple) and source:
-        return [partition for item in source for partition in _partitions_of(item, log, tables)]
+        return [partition for item in source for partition in _partitions_of(item, log, record)]
     if isinstance(source, File):
         return [source]
     if is_cursor(source):
         return [Frames(name, batches_of_cursor(source), log, can_be_read_again=False)]
     if isinstance(source, str | os.PathLike):
-        return list(find_files(source, log, tables))
+        return list(find_files(source, log, record))
     if is_frame(source):
         if files := files_of_dataset(source, log):
             return list(files)
@@ -62,7 +62,7 @@ def _partitions_of(source: object, log: Log, tables: Tables) -> list[Partition]:
         first = list(islice(iterator, 1))
         items = chain(first, iterator)
         if first and isinstance(first[0], str | os.PathLike):  # Such as those of `Path.glob`.
-            return _partitions_of(sorted(items), log, tables)
+            return _partitions_of(sorted(items), log, record)
         if first and is_row(first[0]):
             return [Frames(name, DictRows(items), log, can_be_read_again=False)]
         if not first or is_frame(first[0]):
