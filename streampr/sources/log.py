@@ -24,6 +24,7 @@ from streampr.inputs.log_options import (
 from streampr.inputs.ranges import as_ranges
 from streampr.options import (
     LOG_OPTIONS,
+    ColumnName,
     FileOptions,
     LogOptions,
     choices_of,
@@ -185,6 +186,9 @@ def _check_value(name: str, value: object) -> object:
     if choices and value not in choices:
         choice = f"one of {listed(choices)}, not {shown(value)}"
         raise InputError(f"The setting {name.replace('_', ' ')} must be {choice}.")
+    if kind == ColumnName | None and isinstance(value, list | tuple):
+        remedy = f"Give `{name}=` the name of one column."
+        raise InputError(f"{shown(value)} is a list, and not a column's name.", remedy)
     check = _CHECKS.get(name)
     return check(value) if check else value
 

@@ -96,6 +96,12 @@ def test_a_question_cannot_declare_an_option_that_does_not_exist():
         Refused("amount", "A check has no amounts")
 
 
+@pytest.mark.parametrize("option", ["score", "weight", "time"])
+def test_a_list_is_refused_where_one_column_is_meant(option):
+    with pytest.raises(InputError, match=f"is a list.*`{option}=` the name of one column"):
+        Log("log.csv", **{option: ["a", "b"]})
+
+
 def test_a_sample_names_the_log_that_has_no_rows_to_draw(folder):
     LOG.to_csv("log.csv")
     with pytest.warns(match="No row"), pytest.raises(InputError, match=r"log\.csv has no rows"):
