@@ -136,6 +136,7 @@ class Contest:
         disagreement = Disagreement(
             incumbent_edges=old_choices.table.edges_of(old_choices.points).values,
             challenger_edges=new_choices.table.edges_of(new_choices.points).values,
+            counts_amounts=self._goal.counts_amounts,
         )
         gain_simulations = self._plan_gain_simulations(old_choices, new_choices, disagreement)
         return statistics._replace(disagreement=disagreement, gain_simulations=gain_simulations)

@@ -249,12 +249,14 @@ class Disagreement:
 
     The sums are "caught_by_incumbent" and "caught_by_both", for each curve. With units there are
     also "squares", with the axes (class, curve), and "by_unit", with the axes (class, curve,
-    bucket). These two are of what each row adds to the challenger's flagged rows of its class.
+    bucket). These two sum each row's change from the incumbent's flags to the challenger's.
     """
 
     incumbent_edges: Floats
     """For each curve, the lowest stored score that the incumbent flags."""
     challenger_edges: Floats
+    counts_amounts: bool
+    """Whether a positive's change counts by its amount, because the gain does."""
 
     def sum_rows(self, rows: PairedRows) -> Sums:
         curves = 0 if rows.curve_of_row is None else rows.curve_of_row
@@ -273,7 +275,8 @@ class Disagreement:
         if rows.has_units:
             # It is 1 if only the challenger flags a row, and -1 if only the incumbent does.
             change = np.subtract(challenger_flags, incumbent_flags, dtype=np.float64)
-            change_in_caught = positive_weights * extras.get("amounts", 1.0) * change
+            amounts = extras.get("amounts", 1.0) if self.counts_amounts else 1.0
+            change_in_caught = positive_weights * amounts * change
             change_in_false_alarms = weights * ~is_positive * change
             by_class = [change_in_caught, change_in_false_alarms]
             sums["squares"] = np.array([rows.sum_by_curve(values * values) for values in by_class])

@@ -111,7 +111,7 @@ class Simulation:
             incumbent_curve=incumbent,
             incumbent=_bands_for_goal(incumbent, goal, incumbent_edge),
             challenger=_bands_for_goal(challenger, goal, challenger_edge),
-            has_amounts=incumbent.amounts is not None,
+            has_amounts=incumbent.amounts is not None and goal.counts_amounts,
         )
 
     def sum_batches(self, incumbent: Batch, challenger: Batch) -> Floats:

@@ -106,6 +106,13 @@ class Goal:
         return self.fp_cost is None and self.beta is None
 
     @property
+    def counts_amounts(self) -> bool:
+        """Whether what a point has `achieved` depends on the amounts that it has caught."""
+        if self.fp_cost is not None:
+            return True
+        return not self.seeks_precision and self.beta is None
+
+    @property
     def needs_only_precision(self) -> bool:
         """Whether a minimum precision and any budget are all, so unflagged rows need no labels."""
         if self.min_precision is None or self.min_recall is not None or self.max_fpr is not None:

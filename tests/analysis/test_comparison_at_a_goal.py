@@ -99,6 +99,18 @@ def test_repeated_rows_of_a_unit_do_not_narrow_the_interval():
     assert 0.8 < width(9, units="user") / width(1) < 1.6
 
 
+@pytest.mark.parametrize("goal", [{"min_recall": 0.7}, {"beta": 2}])
+def test_amounts_do_not_move_the_interval_of_a_gain_that_ignores_them(goal):
+    log = LOG.assign(user=LOG.index).loc[LOG.index.repeat(4)]
+    log["amount"] = np.random.default_rng(0).lognormal(0, 2, len(log))
+
+    def gain_interval(**options):
+        [lead] = compare(log, scores=MODELS[:2], units="user", **goal, **options).comparisons
+        return lead.gain_interval
+
+    assert gain_interval(amounts="amount") == pytest.approx(gain_interval())
+
+
 def test_selected_labels_do_not_favour_the_model_that_selected_them():
     result = compare(reviewed(LOG), scores=MODELS, max_flagged=1000, unlabelled="estimate")
     for own in result.comparisons:
