@@ -28,7 +28,7 @@ from streampr.engine.one_class import state_of_one_class
 from streampr.engine.query import Query
 from streampr.engine.scan import ScanCounts
 from streampr.engine.states import rows_of, state_in
-from streampr.inputs.errors import InputError, listed, shown
+from streampr.inputs.errors import InputError, listed
 from streampr.inputs.keys import Grouping
 from streampr.notes import warn
 from streampr.options import QuestionOptions, with_options
@@ -282,7 +282,7 @@ def _require_groups(pr: Accumulator) -> GroupedPR:
         if not has_only_queries:
             return pr
     remedy = "Name a column of groups with `by=`, or leave out `by_group=True`."
-    raise InputError(f"{shown(pr)} has no groups to judge.", remedy)
+    raise InputError("The rows have no groups to judge.", remedy)
 
 
 def _baselines_of_groups(

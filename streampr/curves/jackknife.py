@@ -121,9 +121,9 @@ class Jackknife:
     def variance_ratios(self, hits_and_misses: _HitsAndMisses, days: Indices) -> Floats:
         """Return the variance of some log odds between days, over that with independent rows.
 
-        With independent rows, it is 1 / (hits + ½) + 1 / (misses + ½). A ratio of 0 or 1 shows no
-        scatter between days. So the half row on each side is taken to scatter as the number of rows
-        does, as if all of a day's rows went wrong together.
+        With independent rows, it is 1 / (hits + ½) + 1 / (misses + ½). A precision or a recall of 0
+        or 1 shows no scatter between days. So the half row on each side is taken to scatter as the
+        number of rows does, as if all of a day's rows went wrong together.
         """
 
         def logits(tp: Floats, fp: Floats) -> Floats:
@@ -136,6 +136,7 @@ class Jackknife:
         smoothed_hits = hits + HALF_ROW
         smoothed_misses = misses + HALF_ROW
         dispersion = self.variance(rows, days) / np.maximum(hits + misses, 1)
+        # A half row has the variance `dispersion * HALF_ROW`, and the slope of ln x is 1 / x.
         half_rows_variance = HALF_ROW / smoothed_hits**2 + HALF_ROW / smoothed_misses**2
         return variance_ratio(
             between_days=self.variance(logits, days) + dispersion * half_rows_variance,

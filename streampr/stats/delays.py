@@ -200,15 +200,15 @@ class Pace:
         bands = self._edges.searchsorted(positives.scores, "right")
         return positives.arrivals > cutoffs[bands]
 
-    def stopped_since(self, least: float) -> float | None:
+    def stopped_since(self, shortest_silence: float) -> float | None:
         """Return the latest time at which the labels of any band stopped, or None if none have.
 
-        A silence of up to `least` seconds is never a stop.
+        A silence of up to `shortest_silence` seconds is never a stop.
         """
         stops = [
             band.loads.last_arrival
             for band in self._bands
-            if band.loads.have_stopped(self._now, shortest_silence=least)
+            if band.loads.have_stopped(self._now, shortest_silence)
         ]
         return max(stops, default=None)
 

@@ -89,8 +89,7 @@ class Estimator:
         if settled.positives > 0 and settled.negatives > 0:
             calibration = CalibrationMaps.of(settled.table)
         if completeness is not None:
-            shares = np.minimum(completeness.shares * labelled_share, 1)
-            completeness = completeness._replace(shares=shares)
+            completeness = completeness._replace(shares=completeness.shares * labelled_share)
         return Estimator(
             reader=reader, settled=settled.table, calibration=calibration, completeness=completeness
         )

@@ -34,7 +34,7 @@ _ACTIVE_QUANTILE = 0.99
 """This quantile of the ages at which labels still come stands for the oldest, but for strays."""
 _ACTIVE_MARGIN = 1.5
 """Rows are learnt from up to this many times that age, as a delay shows only in older rows."""
-_FEWEST_AT_RISK = 10
+_MOST_POSITIVES_PER_ONE_AT_RISK = 10
 """At least one in this many positives is taken to be at risk at each delay.
 
 Few rows are old enough to show the longest delays, and one of them must not speak for all.
@@ -161,7 +161,7 @@ def _share_arrived(by_delay: Floats, by_age: Floats) -> Floats:
     """
     younger = by_age.cumsum() - by_age
     at_risk = by_delay.cumsum() - younger
-    at_risk = np.maximum(at_risk, by_age.sum() / _FEWEST_AT_RISK)
+    at_risk = np.maximum(at_risk, by_age.sum() / _MOST_POSITIVES_PER_ONE_AT_RISK)
     share_sooner = 1 - by_delay / at_risk
     products_from_longest = share_sooner[1:][::-1].cumprod()
     return np.append(products_from_longest[::-1], 1)

@@ -75,7 +75,7 @@ class _Cuts:
             is_inclusive,
             Segments.equal(len(cohorts), len(thresholds)),
             has_float32=cohorts.has_float32,
-            has_missed=np.zeros(len(cohorts), bool),
+            has_missed=np.zeros(len(cohorts), bool),  # Young rows are predictions, with scores.
         )
         self.lowest_flagged = self._edges.values.reshape(self.thresholds.shape)
         """The lowest score that is flagged, on the scale of `Cohorts.scores`."""

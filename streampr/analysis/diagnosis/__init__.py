@@ -18,6 +18,9 @@ cell
     A bin of scores, from `curves/cells.py`.
 mass
     The number of some rows, or their total weight.
+unit
+    Rows that are not independent, such as those of one user. A hash of its id puts each unit in
+    one of a fixed number of *buckets*, and the buckets are independent.
 influence
     A row's part in AP. To first order, and at a fixed prevalence, AP changes by as much as the mean
     influence of the positives does, plus as much as the mean influence of the negatives does.

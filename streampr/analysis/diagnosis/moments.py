@@ -101,20 +101,21 @@ class Moments(NamedTuple):
         )
 
 
-def share_moments(hits: Moments, misses: Moments) -> Moments:
-    """Return the moments of a value that is 1 for the rows of `hits` and 0 for those of `misses`.
+def share_moments(ones: Moments, zeros: Moments) -> Moments:
+    """Return the moments of a value that is 1 for the rows of `ones` and 0 for those of `zeros`.
 
-    Its mean is the share of the hits among all these rows.
+    Its mean is the share of the ones among all these rows, of which the two must share none. Only
+    their weights are used. As x² = x here, wwx and wwxx are both the ww of the ones.
     """
     by_bucket = None
-    if hits.by_bucket is not None and misses.by_bucket is not None:
-        by_bucket = BucketMoments(w=hits.by_bucket.w + misses.by_bucket.w, wx=hits.by_bucket.w)
+    if ones.by_bucket is not None and zeros.by_bucket is not None:
+        by_bucket = BucketMoments(w=ones.by_bucket.w + zeros.by_bucket.w, wx=ones.by_bucket.w)
     return Moments(
-        w=hits.w + misses.w,
-        wx=hits.w,
-        ww=hits.ww + misses.ww,
-        wwx=hits.ww,
-        wwxx=hits.ww,
+        w=ones.w + zeros.w,
+        wx=ones.w,
+        ww=ones.ww + zeros.ww,
+        wwx=ones.ww,
+        wwxx=ones.ww,
         by_bucket=by_bucket,
     )
 

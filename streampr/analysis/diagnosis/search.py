@@ -182,7 +182,7 @@ class ChangeSearch:
         }
 
     def _critical_z(self, kind: ChangeKind) -> float:
-        """Return the z that is significant, with Bonferroni's correction for slices and starts."""
+        """Return the significant z, with Bonferroni's correction for kinds, slices and starts."""
         start_count = self._space.period_count - 1
         risk = FALSE_FINDING_RATE * _RISK_SHARES[kind] / self._searched_count / start_count
         if kind == "ranking":

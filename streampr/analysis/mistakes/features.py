@@ -73,7 +73,11 @@ class FeatureReader(NamedTuple):
     """It has the ranges of any columns that the user has cut."""
 
     def features(self, name: str, column: pa.Array) -> Iterator[CodedFeature]:
-        """Yield the ways to slice a column, or raise if its values cannot be compared."""
+        """Yield the ways to slice a column, of which there may be none.
+
+        The user's ranges are tried first, and then times, numbers and plain values. A `RowError`
+        is raised on iteration if the values cannot be compared.
+        """
         ranges = self.grouping.ranges_of(name)
         if ranges:
             feature = Feature.from_ranges(name, ranges)

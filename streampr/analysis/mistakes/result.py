@@ -36,7 +36,10 @@ _PAIR_COLUMNS = pa.schema({"count": pa.float64(), "rate": pa.float64(), "row_cou
 
 @dataclass(frozen=True)
 class Pattern:
-    """Some rows in which a kind of mistake is clearly more common than in the rest of its class."""
+    """Some rows in which a kind of mistake is clearly more common than in the rest of its class.
+
+    Each field is also a key of the JSON.
+    """
 
     where: str
     """The condition that selects those rows, for `where=`."""
@@ -52,7 +55,7 @@ class Pattern:
 
 @dataclass(frozen=True)
 class MistakesOfKind:
-    """The false alarms, or the misses."""
+    """The false alarms, or the misses. Each field is also a key of the JSON."""
 
     count: float
     """The mistakes' number, or their total weight. It is the `fp` or the `fn` of `evaluate`."""
@@ -68,7 +71,10 @@ class MistakesOfKind:
 
 @dataclass(frozen=True)
 class Confusion:
-    """The rows of one class that have their highest score for one other class."""
+    """The rows of one class that have their highest score for one other class.
+
+    Each field is also a key of the JSON.
+    """
 
     true_class: Label
     predicted: Label

@@ -17,7 +17,7 @@ from streampr import threads
 from streampr.accumulators.grouped import require_room
 from streampr.analysis.log_rows import columns_of, concatenated
 from streampr.analysis.sampling.plan import Plan
-from streampr.analysis.sampling.ranks import MOST_STRATUM_ENTRIES, RankSketch
+from streampr.analysis.sampling.ranks import RankSketch
 from streampr.columns.keys import refusing_ids
 from streampr.columns.rows import RowReader
 from streampr.curves.gathering import order_by_curve
@@ -31,6 +31,8 @@ FEWEST_LABELS = 2
 """A sample needs so many rows for each stratum."""
 _MOST_STRATA_COUNTED = 50_000
 """If there are too many strata, they are counted up to this number, for the sake of the error."""
+_FEWEST_ENTRIES_TO_MERGE = 4096
+"""Sketches with fewer entries take too little memory to be worth a merge."""
 _FIRST_LOOK_ROWS = 1 << 16
 """More than `_MOST_STRATA_COUNTED`, so that a column of ids shows in so many rows."""
 
@@ -124,19 +126,21 @@ class Ranking(_Pass):
         """By (part, column of scores). A part is the result of the last merge, or a later batch."""
 
     def add(self, raw_batches: Iterable[RawBatch]) -> None:
+        """Sketch each batch, or raise if the keys are ids or make too many strata."""
         key_reader = self._reader.keys
         if key_reader:
             raw_batches = refusing_ids(raw_batches, key_reader.roles_of_values, key_reader.periods)
             raw_batches = self._after_a_first_look(raw_batches)
         # The parts are merged whenever their entries have doubled, which bounds time and memory.
+        # The entries of the first column of scores stand for those of all.
         entry_count = 0
-        most_entries = MOST_STRATUM_ENTRIES
+        most_entries = _FEWEST_ENTRIES_TO_MERGE
         for sketches in threads.ahead(_sketch_rows, self._while_strata_fit(raw_batches)):
             if entry_count > most_entries:
                 merged = self.merged_sketches()
                 self._sketches = [merged]
                 entry_count = merged[0].entry_count
-                most_entries = max(2 * entry_count, MOST_STRATUM_ENTRIES)
+                most_entries = max(2 * entry_count, _FEWEST_ENTRIES_TO_MERGE)
             self._sketches.append(sketches)
             entry_count += sketches[0].entry_count
 

@@ -16,10 +16,12 @@ from streampr.inputs.arrays import Array, Bools, Floats, Indices
 
 _RANK_GROWTH = 1.04
 """The ratio between the ranks of neighbouring entries. A million rows then need about 300."""
-MOST_STRATUM_ENTRIES = 4096
+_MOST_STRATUM_ENTRIES = 4096
 _MOST_ENTRIES = 1 << 21
-"""A stratum is thinned once it has over `MOST_STRATUM_ENTRIES`, or over its share of these. Higher
-limits would take more memory, and lower limits would thin more often and so blur the ranks."""
+"""A stratum is thinned once it has over `_MOST_STRATUM_ENTRIES`, or over its share of these.
+
+Higher limits would take more memory, and lower limits would thin more often and so blur the ranks.
+"""
 _LONG_STRATUM = 1024
 """Strata with this mean number of rows are quicker to sort one by one."""
 _MANY_STRATA = 1000
@@ -93,7 +95,7 @@ class RankSketch(NamedTuple):
     def _thinned(self) -> "RankSketch":
         """Return the sketch in which a stratum with too many entries has only `_ranks_to_keep`."""
         entry_counts = np.bincount(self.strata)
-        is_long = entry_counts > min(MOST_STRATUM_ENTRIES, _MOST_ENTRIES // len(entry_counts))
+        is_long = entry_counts > min(_MOST_STRATUM_ENTRIES, _MOST_ENTRIES // len(entry_counts))
         if not is_long.any():
             return self
         sizes = self.stratum_sizes()
