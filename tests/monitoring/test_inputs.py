@@ -1,17 +1,31 @@
 """Packed files, and several files at once."""
 
+import bz2
 import gzip
+import lzma
 import os
 import signal
+import threading
 import time
 from pathlib import Path
 
 import pytest
 
-from streampr import Monitor, run_monitor
+from streampr import InputError, Monitor, run_monitor
 from streampr.monitoring.daemon import inputs, rotation
 from tests.monitoring.by_hand import SETTINGS, ByHand, recent_counts
 from tests.monitoring.test_command import FLAGS, FOLLOW, append, lines, predictions, stop, stream
+
+
+@pytest.mark.parametrize("compression", [gzip, bz2, lzma])
+def test_packed_events_on_a_pipe_are_refused(folder, compression):
+    os.mkfifo("pipe")
+    packed = compression.compress(predictions(0, 5).encode())
+    writer = threading.Thread(target=Path("pipe").write_bytes, args=[packed])
+    writer.start()
+    with pytest.raises(InputError, match="pipe is compressed"):
+        run_monitor(Monitor(**SETTINGS), "pipe")
+    writer.join()
 
 
 def test_a_file_that_is_still_being_packed_is_left_alone(start):

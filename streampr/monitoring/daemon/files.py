@@ -34,7 +34,8 @@ _UNPACKERS: dict[bytes, _Unpacker] = {
     b"\x28\xb5\x2f\xfd": partial(pa.input_stream, compression="zstd"),
 }
 """How to open a packed file, by the magic bytes that it begins with."""
-_LONGEST_MAGIC = max(map(len, _UNPACKERS))
+PACKED_MAGIC = tuple(_UNPACKERS)
+_LONGEST_MAGIC = max(map(len, PACKED_MAGIC))
 _READ_BYTES = 1 << 16
 """How much to read or unpack at a time. It is small, since often only the first line is wanted."""
 _logger = logging.getLogger("streampr")

@@ -22,7 +22,7 @@ from streampr.accumulators.clock import machine_time
 from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import InputError, listed
 from streampr.monitoring.daemon.feeds import WAIT_SECONDS, LineChunk, PipeFeed
-from streampr.monitoring.daemon.files import FilesChangedError
+from streampr.monitoring.daemon.files import PACKED_MAGIC, FilesChangedError
 from streampr.monitoring.daemon.lines import LineReader, ParsedLines
 from streampr.monitoring.daemon.listing import matching_files
 from streampr.monitoring.daemon.rotation import FileFeed
@@ -46,8 +46,6 @@ _LOOK_EVERY_SECONDS = 1.0
 """How often followed patterns are matched again, as docs/monitor-rules.md promises."""
 _STUCK_SECONDS = 60.0
 """After so long without a call of `read`, /healthz fails. Less could fail it for a slow batch."""
-_COMPRESSED_MAGIC = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
-"""The first bytes of gzip and of zstd."""
 _logger = logging.getLogger("streampr")
 
 
@@ -121,7 +119,7 @@ class _Input:
         chunk = self.feed.read()
         if chunk is None:
             return
-        if chunk.first_line == 1 and chunk.data.startswith(_COMPRESSED_MAGIC):
+        if chunk.first_line == 1 and chunk.data.startswith(PACKED_MAGIC):
             raise InputError(f"{self.feed.name} is compressed.", "Unpack it into a pipe.")
         self._heard_at = time.time()
         self._chunk = chunk
