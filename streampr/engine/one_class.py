@@ -64,9 +64,8 @@ def state_of_one_class(state: Accumulator, query: Query) -> Accumulator:
         wanted = query.log.meaning.pos_label
     is_multilabel = isinstance(state._group_template, MultilabelPR)
     if is_multilabel and meaning(wanted) == meaning(state._rule.pos_label):
-        return (
-            state  # `pos_label` names no class, but the value that marks a row as having a class.
-        )
+        # `pos_label` names no class, but the value that marks a row as having a class.
+        return state
     if wanted is None or not state.classes:
         return state
     class_index = label_column_named(wanted, list(map(str, state.classes)))

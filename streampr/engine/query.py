@@ -216,17 +216,17 @@ class Query:
 
         Args:
             cuts: The thresholds that stay exact if the options ask for a histogram.
-            given: The user's template, whose kind and settings hold unless the options override
-                them. The default is an `ExactPR`.
+            given: The user's template, or None for an `ExactPR`. The options override its rule
+                for labels. If they ask for a histogram, only that rule is taken from it.
         """
         template = ExactPR() if given is None else as_template(given)
-        settings = self.rule_over(template._rule).settings
+        rule_settings = self.rule_over(template._rule).settings
         if not self.log.resources.is_binned:
-            return template._empty_copy(**settings)
+            return template._empty_copy(**rule_settings)
         resolution = self.log.resources.resolution
         if resolution is None:
             resolution = _DEFAULT_RESOLUTION
-        return HistogramPR(resolution, cuts, **settings)
+        return HistogramPR(resolution, cuts, **rule_settings)
 
     # The columns.
 

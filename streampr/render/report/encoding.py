@@ -12,7 +12,7 @@ _WHOLE_NUMBER_LIMIT = 2**30
 
 
 def encode_column(values: Array) -> dict[str, object]:
-    """Return a column as deflated bytes in base 64, without any loss.
+    """Return a column as deflated bytes in base 64. Nothing is lost but the sign of a zero.
 
     If all its numbers are whole, it is stored as the int32 differences between neighbours, which
     are mostly small. Any other column is stored as float64.

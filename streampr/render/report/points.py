@@ -1,8 +1,8 @@
 """The curves of a page, as tables of numbers that points.js unpacks.
 
 `explorer.py` calls `packed`. A *view* is a curve that the reader can choose: a member's *overall*
-curve, over the whole time, or one of its periods. `members.py` defines members, and numbers the
-views. Each table has the views in the order of their numbers.
+curve, over the whole time, or one of its periods. `render/members.py` defines members, and numbers
+the views. Each table has the views in the order of their numbers.
 
 - `views` has a row for each view.
 - `points` has the kept points of one view after another. Their thresholds are places in `scores`.

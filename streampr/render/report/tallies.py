@@ -3,7 +3,7 @@
 `points.py` calls this. A period whose own curve is thinned may lack the point at such a threshold.
 So some points of its member's overall curve are *tallied*, and the period gets a *tally*, which is
 its counts, at each tallied point where those counts change. A tally costs far less than a point.
-`members.py` defines members, and `drawn.py` depths.
+`render/members.py` defines members, and `drawn.py` depths.
 """
 
 from typing import NamedTuple
@@ -36,9 +36,10 @@ def choose_tallied_points(
     Args:
         overall: The members' curves over the whole time.
         period_counts: For each curve, how many periods need tallies. With 0, it gets no points.
-        negative_weights: For each curve, the weight of a typical row.
+        negative_weights: For each curve, a typical negative's weight, which stands for any row's.
         room: About how many points each curve may keep.
-        most_tallies: How many tallies the periods of each curve may take together.
+        most_tallies: How many tallies the periods of each curve should take together. It is a
+            target, and not a limit: `Thinning` keeps some optima however small the room.
     """
     curves = overall.curves
     sizes = curves.segments.sizes
