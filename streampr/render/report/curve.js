@@ -1,107 +1,101 @@
-// A curve, and the best of its points for a goal, by the rules of choice.py.
+// A curve as the page holds it: its figures at a point, and the point of a threshold.
+//
+// Points are numbered from the strictest threshold, which flags the fewest rows. A large curve is
+// thinned, so the page may lack points between those that it holds.
 
-const ROUNDING = 1e-13;
+// The point before the first, which flags no row.
+const NOTHING_FLAGGED = -1;
 
-// How many of the places from 0 pass a test that, once it fails, goes on failing.
-function countWhile(length, passes) {
-  let [low, high] = [0, length];
-  while (low < high) {
-    const middle = (low + high) >> 1;
-    if (passes(middle)) low = middle + 1;
-    else high = middle;
-  }
-  return low;
-}
-
-// Points run from the strictest threshold, and -1 flags nothing. `skipped` marks each point before
-// which the page lacks some. A choice is { at, isExact }, or { problem } if there is none.
+// points.js gives a curve a field for each column of the tables in points.py. Those used here are:
+//   points                 The number of points.
+//   positives, negatives   The mass of each class.
+//   amount                 The amount of all positives, or NaN.
+//   sign                   1 if high scores are flagged, and -1 if low scores are.
+//   has_float32            Whether the scores were float32.
+// And these, with a value for each point:
+//   thresholds, tp, fp     The point's score, and the positives and the negatives that it flags.
+//   caught                 The amount that the point flags.
+//   skipped                Whether the page lacks some points right before this point.
+//   far_ends               The strictest score in the point's bin, or NaN if it has a single score.
+//   decimals               The fewest decimal places of a threshold for the point, or NaN.
 class Curve {
   constructor(fields) {
     Object.assign(this, fields);
   }
 
-  figures(at) {
-    const [tp, fp, caught] = at < 0 ? [0, 0, 0] : [this.tp[at], this.fp[at], this.caught[at]];
-    const [fn, tn] = [Math.max(0, this.positives - tp), Math.max(0, this.negatives - fp)];
-    const rate = (tp + fp) / (this.positives + this.negatives);
-    const missed = isKnown(this.amount) ? Math.max(0, this.amount - caught) : fn;
-    return { tp, fp, fn, tn, precision: tp / (tp + fp), recall: tp / this.positives, f1: tp / (tp + (fp + fn) / 2), rate, caught, missed };
+  flagged(at) {
+    return this.tp[at] + this.fp[at];
   }
 
-  last(passes) {
+  // Returns the confusion matrix at a point, and the figures that follow from it.
+  figures(at) {
+    const flagsNothing = at === NOTHING_FLAGGED;
+    const tp = flagsNothing ? 0 : this.tp[at];
+    const fp = flagsNothing ? 0 : this.fp[at];
+    const caught = flagsNothing ? 0 : this.caught[at];
+    const fn = Math.max(0, this.positives - tp);
+    return {
+      tp,
+      fp,
+      fn,
+      tn: Math.max(0, this.negatives - fp),
+      precision: tp / (tp + fp),
+      recall: tp / this.positives,
+      f1: tp / (tp + (fp + fn) / 2),
+      rate: (tp + fp) / (this.positives + this.negatives),
+      caught,
+      missed: isKnown(this.amount) ? Math.max(0, this.amount - caught) : fn,
+    };
+  }
+
+  // Returns the points that flag more positives than the point before.
+  pointsWhereRecallRises() {
+    return [...this.tp.keys()].filter((at) => this.tp[at] > (this.tp[at - 1] ?? 0));
+  }
+
+  // Returns { at, isExact } for the last point that passes a test, which all earlier points pass
+  // too. The point is not exact if the page lacks points right after it, which might have passed.
+  lastPointThat(passes) {
     const at = countWhile(this.points, passes) - 1;
     return { at, isExact: !this.skipped[at + 1] };
   }
 
-  threshold(typed) {
-    const rounded = this.has_float32 && +Math.fround(typed).toPrecision(7) === typed ? Math.fround(typed) : typed;
-    const value = this.sign * Math.min(this.sign * typed, this.sign * rounded);
-    const choice = this.last((n) => this.sign * this.thresholds[n] >= this.sign * value);
-    const isInBin = this.sign * value <= this.sign * this.far_ends[choice.at + 1];
-    const isAtPoint = this.sign * typed >= this.sign * this.shortThreshold(choice.at);
-    return { ...choice, isExact: (choice.isExact && !isInBin) || isAtPoint };
+  // Returns { at, isExact } for the point that flags what a threshold flags.
+  pointAtThreshold(threshold) {
+    // Times the sign, a higher number is a stricter threshold in either direction of scores.
+    const signed = this.sign * threshold;
+    // A float32 score of 0.7 is a little below the float64 0.7, and is still flagged at 0.7.
+    const cutoff = Math.min(signed, this.sign * this.inPrecisionOfScores(threshold));
+    const { at, isExact } = this.lastPointThat(
+      (point) => this.sign * this.thresholds[point] >= cutoff,
+    );
+
+    const cutsNextBin = cutoff <= this.sign * this.far_ends[at + 1];
+    // No score lies between a point and its short threshold, whatever the page lacks.
+    const isWithinShortThreshold = signed >= this.sign * this.shortThreshold(at);
+    return { at, isExact: (isExact && !cutsNextBin) || isWithinShortThreshold };
   }
 
-  // The number with the fewest digits that flags what a point does, as in short_thresholds.py.
+  // Returns a threshold as a float32, if the scores are float32 and its seven digits spell the
+  // threshold.
+  inPrecisionOfScores(threshold) {
+    if (!this.has_float32) return threshold;
+    const float32 = Math.fround(threshold);
+    return Number(float32.toPrecision(7)) === threshold ? float32 : threshold;
+  }
+
+  // Returns the number with the fewest digits that flags what a point does, as short_thresholds.py
+  // does.
   shortThreshold(at) {
-    if (at < 0) return this.sign * Infinity;
+    if (at === NOTHING_FLAGGED) return this.sign * Infinity;
     const places = this.decimals[at];
     if (!isKnown(places)) return this.thresholds[at];
+
+    // The score is rounded to the looser side. Parsing text gives the float nearest to a decimal.
     const signed = this.sign * this.thresholds[at];
-    const decimal = (units) => Number(`${units}e${-places}`);
-    const nearest = Math.round(signed * 10 ** places);
-    return this.sign * decimal(decimal(nearest) > signed ? nearest - 1 : nearest);
-  }
-
-  // A goal has the fields of a Goal, each a number or undefined.
-  choose(goal) {
-    const { min_precision, min_recall, max_flagged, fp_cost } = goal;
-    const [aim, flagged] = [aimOf(goal), (n) => this.tp[n] + this.fp[n]];
-    const budget = this.last((n) => flagged(n) <= (max_flagged ?? Infinity) * (1 + ROUNDING));
-    const tooFew = (n, which) => ({ problem: `No threshold${which} flags so few. The fewest is ${flagged(n)}.` });
-    if (aim === "budget") return budget.at < 0 ? tooFew(0, "") : budget;
-
-    // Any other aim is best met where recall has just risen.
-    const rising = [...this.tp.keys()].filter((n) => this.tp[n] > (this.tp[n - 1] ?? 0));
-    if (!rising.length) return { problem: "There are no positives, so no threshold can be chosen." };
-    const merits = {
-      f1: (n) => this.tp[n] / (flagged(n) + this.positives),
-      precision: (n) => this.tp[n] / flagged(n),
-      recall: (n) => this.tp[n] / this.positives,
-      cost: (n) => goal.fn_cost * (isKnown(this.amount) ? this.caught : this.tp)[n] - fp_cost * this.fp[n],
-    };
-    const isSingle = [min_precision, min_recall, max_flagged, fp_cost].filter(isKnown).length <= 1;
-    const isExact = Boolean(isSingle ? this.has_every_optimum : this.has_every_rise);
-    let allowed = rising.filter((n) => n <= budget.at);
-    const highest = (merit) => allowed.reduce((most, n) => Math.max(most, merit(n)), -Infinity);
-    if (aim === "cost" && !min_precision && !min_recall && !(highest(merits.cost) > 0)) return { at: -1, isExact };
-    if (!allowed.length) return tooFew(rising[0], " that finds a positive");
-    for (const [name, least] of Object.entries({ precision: min_precision ?? 0, recall: min_recall ?? 0 })) {
-      const [best, others] = [highest(merits[name]), allowed.length < rising.length ? " within the other limits" : ""];
-      allowed = allowed.filter((n) => merits[name](n) >= least * (1 - ROUNDING));
-      if (!allowed.length) return { problem: `No threshold reaches that ${name}${others}. The best is ${ratio(best, 4, least)}.`, isExact };
-    }
-    // Of equal precisions the lowest threshold finds the most. Other ties flag the fewest.
-    const top = highest(merits[aim]);
-    const equals = allowed.filter((n) => top - merits[aim](n) <= Math.abs(top) * ROUNDING);
-    return { at: equals.at(aim === "precision" ? -1 : 0), isExact };
+    const asDecimal = (digits) => Number(`${digits}e${-places}`);
+    let digits = Math.round(signed * 10 ** places);
+    if (asDecimal(digits) > signed) digits -= 1;
+    return this.sign * asDecimal(digits);
   }
 }
-
-// What is made best among the points that meet a goal's limits.
-function aimOf({ min_precision, min_recall, max_flagged, fp_cost }) {
-  if (isKnown(fp_cost)) return "cost";
-  if (isKnown(min_precision)) return "recall";
-  if (isKnown(min_recall)) return "precision";
-  return isKnown(max_flagged) ? "budget" : "f1";
-}
-
-// A figure is never rounded up to a round number or to `goal`, where it would seem to reach a goal that it misses.
-function ratio(value, places = 4, goal = Infinity) {
-  if (Number.isNaN(value)) return "n/a";
-  const misleads = (text) => ((text.endsWith("0") || +text >= goal) && +text > value * (1 + ROUNDING)) || (value > 0 && +text === 0);
-  while (places < 15 && misleads(value.toFixed(places))) places++;
-  return value.toFixed(places);
-}
-
-const mass = (value) => value.toLocaleString("en-US", { maximumFractionDigits: value < 1 ? 6 : 2 });

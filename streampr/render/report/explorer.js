@@ -1,143 +1,186 @@
-// The part of eval's report in which the reader chooses a group and a threshold.
+// The explorer: the part of eval's report in which the reader chooses a group and a threshold.
+//
+// It reads the goal from the boxes of explorer.html, chooses a point for it, and shows that point
+// in the figures, the charts, the slider and the trend. `data` is what render/explorer.py has put
+// in the page. points.js explains members and views.
 
-const [BLUE, ORANGE, GREEN, PURPLE] = COLOURS;
+const OBJECTIVE_NAMES = {
+  f1: "the best F1",
+  precision: "the most precision",
+  recall: "the most recall",
+  cost: "the least cost",
+  budget: "the whole budget",
+};
 
-// Returns what shows a view. `chooseView` asks the page to show one.
-async function explorer(data, chooseView) {
-  const { curves, members } = await unpack(data);
-  // Where a fair sample has labels, the curves are the sample's. A budget counts the other rows too.
-  const budgeted = data.for_budgets && (await unpack(data.for_budgets));
-  const [typed, period, scale] = ["typed", "period", "scale"].map(byId);
-  const figureOf = (id) => byId(id).querySelector("figure");
-  const hasPeriods = curves[0].budget_periods > 0;
-  const zooms = { curve: {}, scores: {} };
-  let [curve, isByRank, markers] = [curves[0], null, []];
-  const trend = connectTrend(data, members, chooseView);
-  const moveSlider = connectSlider(byId("slider"), (threshold) => {
-    typed.value = threshold;
-    showPoint();
-  });
+// Returns a function that shows a view. `chooseView` asks the whole page to show a view.
+async function connectExplorer(data, chooseView) {
+  const labelled = await unpackCurves(data);
+  // Where only a fair sample has labels, the curves are the sample's. A budget counts the other
+  // rows too, so the page then has a second set of curves.
+  const forBudgets = data.for_budgets && (await unpackCurves(data.for_budgets));
+  const explorer = new Explorer({ data, labelled, forBudgets, chooseView });
+  return (view) => explorer.showView(view);
+}
 
-  function precisionRecall(shown) {
-    const { tp, fp, positives, ap } = shown;
-    const rising = [...tp.keys()].filter((n) => tp[n] > (tp[n - 1] ?? 0));
-    const y = rising.map((n) => tp[n] / (tp[n] + fp[n]));
-    const name = `${shown.name}: AP = ${isKnown(ap) ? ap.toFixed(4) : "n/a"}`;
-    return { name, style: "steps", x: [0, ...rising.map((n) => tp[n] / positives)], y: [y[0], ...y], is_muted: shown !== curve };
+class Explorer {
+  constructor({ data, labelled, forBudgets, chooseView }) {
+    this.data = data;
+    this.curves = labelled.curves;
+    this.members = labelled.members;
+    this.forBudgets = forBudgets;
+    this.allRows = this.curves[0];
+    this.curve = this.allRows; // The curve that is shown.
+
+    this.boxes = [...byId("goal").querySelectorAll("input, select")];
+    this.thresholdBox = byId("typed");
+    this.periodMenu = byId("period");
+    this.charts = new CurveCharts(this.allRows, () => this.redraw());
+    this.showTrend = connectTrend(data, this.members, chooseView);
+    this.moveSlider = connectSlider(byId("slider"), (threshold) => {
+      this.thresholdBox.value = threshold;
+      this.showPoint({ onlyThresholdChanged: true });
+    });
+
+    followAddress(() => this.restoreBoxes());
+    this.periodMenu.hidden = !hasBudgetPeriods(this.allRows);
+    byId("goal").addEventListener("input", ({ target }) => {
+      // A threshold that is left in its box would overrule the new goal.
+      if (target !== this.thresholdBox) this.thresholdBox.value = "";
+      this.showPoint({ onlyThresholdChanged: true });
+    });
   }
 
-  function drawCharts() {
-    const chance = ["Chance level", curve.positives / (curve.positives + curve.negatives)];
-    const series = [...new Set([curves[0], curve])].map(precisionRecall);
-    series.push({ name: "The chosen threshold", colour: ORANGE, x: [0], y: [NaN] }); // Only for the legend, as the dot moves.
-    const common = { heights: [0, 1], redraw: refresh };
-    const first = drawChart(figureOf("curve"), { ...common, across: "Recall", up: "Precision", series, level: chance, zoom: zooms.curve });
-    const dot = add(first.plot, "circle", { id: "marker", r: 6, fill: ORANGE });
-
-    const axis = scaleOf(curve, isByRank);
-    scale.value = axis.isByRank ? "rank" : "linear";
-    const shared = { ...common, range: axis.range, ticks: axis.ticks, zoom: zooms.scores };
-    const fromAll = (values) => values.slice().reverse();
-    const line = (name, colour, values) => ({ name, colour, style: "steps", x: fromAll(axis.xs), y: fromAll(values) });
-    const ratios = [line("Precision", GREEN, curve.tp.map((tp, n) => tp / (tp + curve.fp[n]))), line("Recall", PURPLE, curve.tp.map((tp) => tp / curve.positives))];
-    const bars = (name, colour, ...side) => ({ name, colour, ...barsOf(curve, axis, zooms.scores.range ?? axis.range, ...side) });
-    const classes = [bars("Positives", ORANGE, curve.tp, curve.positives), bars("Negatives", BLUE, curve.fp, curve.negatives)];
-    const tallest = Math.max(...classes.flatMap(({ y }) => y)) || 1;
-    const suffix = axis.isByRank ? ", spread out by rank" : "";
-    const others = [
-      drawChart(figureOf("ratios"), { ...shared, across: `Threshold${suffix}`, up: "", series: ratios }),
-      drawChart(figureOf("scores"), { ...shared, across: `Score${suffix}`, up: "Share of the class", series: classes, heights: [0, tallest * 1.05] }),
-    ];
-    markers = [
-      [dot, (at) => ({ cx: first.x(curve.figures(at).recall || 0), cy: first.y(curve.figures(at).precision || 0) })],
-      ...others.map(({ plot, x, top, bottom }) => [add(plot, "line", { class: "guide", y1: top, y2: bottom }), (at) => ({ x1: x(axis.xs[at]), x2: x(axis.xs[at]) })]),
-    ];
+  // Fills in the boxes from the page's address.
+  restoreBoxes() {
+    for (const box of this.boxes) box.value = remembered(box.id);
+    if (this.periodMenu.selectedIndex < 0) this.periodMenu.selectedIndex = 0;
+    // Without positives no goal has a best point, so the page opens at the strictest threshold.
+    const hasOnlyNegatives = this.allRows.points > 0 && !this.allRows.positives;
+    if (hasOnlyNegatives) this.thresholdBox.value ||= this.allRows.shortThreshold(0);
   }
 
-  // The curve that is shown, with its unlabelled rows.
-  function ofAllRows() {
-    const member = budgeted?.members[members.indexOf(curve.member)];
+  showView(view) {
+    if (this.curves[view] !== this.curve) this.charts.zoomOutOfScores();
+    this.curve = this.curves[view];
+    this.redraw();
+  }
+
+  redraw() {
+    this.charts.draw(this.curve);
+    this.showPoint({ onlyThresholdChanged: false });
+  }
+
+  // Returns the curve that is shown, together with any rows of it that have no label.
+  curveForBudgets() {
+    const { curve, forBudgets } = this;
+    const member = forBudgets?.members[this.members.indexOf(curve.member)];
     if (!member) return curve;
-    return curve === curve.member.overall ? member.overall : budgeted.curves.find((own) => own.member === member && own.date === curve.date);
+    if (isOverall(curve)) return member.overall;
+    return forBudgets.curves.find((other) => other.member === member && other.date === curve.date);
   }
 
-  function choose() {
-    const { goal, problem } = typedGoal();
+  // Returns the choice for what the boxes say, as choice.js describes a choice. Unless there is a
+  // `problem`, it also has the `goal`, the curve `chosenOn`, and any `budgetPerPeriod`.
+  choose() {
+    const { goal, problem } = readGoal();
     if (problem) return { problem };
-    const hasMinimum = goal.typed === undefined && (isKnown(goal.min_precision) || isKnown(goal.min_recall));
-    if (hasMinimum && data.refusal_of_minimums) return { problem: data.refusal_of_minimums };
-    const counted = isKnown(goal.max_flagged ?? goal.max_flagged_share) ? ofAllRows() : curve;
-    if (!counted?.is_known) return { problem: "Some scores have no labels here, so the cells are unknown. Run streampr threshold." };
-    if (!counted.points) return { problem: "There are no rows." };
-    const limit = period.selectedIndex && hasPeriods ? goal.max_flagged : undefined;
-    if (isKnown(limit)) goal.max_flagged *= counted.budget_periods;
-    if (isKnown(goal.max_flagged_share)) goal.max_flagged = goal.max_flagged_share * (counted.tp.at(-1) + counted.fp.at(-1));
-    return { goal, limit, counted, ...(goal.typed === undefined ? counted.choose(goal) : counted.threshold(goal.typed)) };
-  }
+    const hasThreshold = goal.typed !== undefined;
+    const hasMinimum = isKnown(goal.min_precision) || isKnown(goal.min_recall);
+    const refusal = this.data.refusal_of_minimums;
+    if (hasMinimum && !hasThreshold && refusal) return { problem: refusal };
 
-  function showPoint({ isNew = false } = {}) {
-    const { at, isExact = true, problem, goal, limit, counted } = choose();
-    const rough = `The page holds only some of the points${problem ? "" : ", and this is the nearest"}. For the exact one, run streampr.`;
-    byId("remark").textContent = `${problem ?? ""} ${isExact ? "" : rough}`.trim();
-    byId("point").hidden = Boolean(problem);
-    byId("goal").classList.toggle("overruled", Boolean(typed.value.trim()));
-    // Other curves are read at the point's own score, as the command reads its periods.
-    const typedThreshold = isExact ? goal?.typed : undefined;
-    const threshold = problem ? NaN : (typedThreshold ?? counted.thresholds[at] ?? curve.sign * Infinity);
-    const drawnAt = problem ? -1 : counted === curve ? at : curve.threshold(threshold).at;
-    for (const [marker, place] of markers) {
-      marker.style.visibility = drawnAt < 0 ? "hidden" : "";
-      if (drawnAt >= 0) for (const [name, value] of Object.entries(place(drawnAt))) marker.setAttribute(name, value);
+    const hasBudget = isKnown(goal.max_flagged) || isKnown(goal.max_flagged_share);
+    const chosenOn = hasBudget ? this.curveForBudgets() : this.curve;
+    if (!chosenOn?.is_known) {
+      return {
+        problem:
+          "Some scores have no labels here, so the cells are unknown. Run streampr threshold.",
+      };
     }
-    if (!problem) {
-      showFigures(counted, at, goal, data);
-      showPeriods(threshold, limit);
-      byId("matrix").caption.textContent = counted === curve ? data.what_cells_count : data.what_cells_count_for_budgets;
-      byId("aim").textContent = goal.typed === undefined ? `For ${AIMS[aimOf(goal)]}, flag` : "Flag";
-      byId("threshold").textContent = byId("slider").ariaValueText = String(typedThreshold ?? counted.shortThreshold(at));
-      byId("slider").disabled = !curve.points;
-      moveSlider(curve, drawnAt);
+    if (!chosenOn.points) return { problem: "There are no rows." };
+
+    // choice.js takes a budget as a number of rows over the whole curve.
+    const isPerPeriod = this.periodMenu.value === "each" && hasBudgetPeriods(this.allRows);
+    const budgetPerPeriod = isPerPeriod ? goal.max_flagged : undefined;
+    if (isKnown(budgetPerPeriod)) goal.max_flagged = budgetPerPeriod * chosenOn.budget_periods;
+    if (isKnown(goal.max_flagged_share))
+      goal.max_flagged = goal.max_flagged_share * chosenOn.flagged(chosenOn.points - 1);
+
+    const choice = hasThreshold
+      ? chosenOn.pointAtThreshold(goal.typed)
+      : choosePoint(chosenOn, goal);
+    return { ...choice, goal, chosenOn, budgetPerPeriod };
+  }
+
+  showPoint({ onlyThresholdChanged }) {
+    const choice = this.choose();
+    byId("remark").textContent = remarkOn(choice);
+    byId("point").hidden = Boolean(choice.problem);
+    byId("goal").classList.toggle("overruled", this.thresholdBox.value.trim() !== "");
+
+    let threshold = NaN;
+    if (choice.problem) this.charts.mark(NOTHING_FLAGGED);
+    else threshold = this.showChoice(choice);
+    this.showTrend(this.curve, threshold, { onlyThresholdChanged });
+    remember(Object.fromEntries(this.boxes.map((box) => [box.id, box.value])));
+  }
+
+  // Shows a choice that has no problem. Returns the threshold at which other curves are to be read.
+  showChoice({ at, isExact, goal, chosenOn, budgetPerPeriod }) {
+    const { curve, data } = this;
+    // Unless a typed threshold is met exactly, other curves are read at the point's own score, as
+    // the command reads its periods.
+    const exactTyped = isExact ? goal.typed : undefined;
+    const scoreOfPoint = at === NOTHING_FLAGGED ? curve.sign * Infinity : chosenOn.thresholds[at];
+    const threshold = exactTyped ?? scoreOfPoint;
+    const isOnShownCurve = chosenOn === curve;
+    const pointOnShownCurve = isOnShownCurve ? at : curve.pointAtThreshold(threshold).at;
+
+    this.charts.mark(pointOnShownCurve);
+    showFigures(chosenOn, at, goal, data);
+    this.showFlagsPerPeriod(threshold, budgetPerPeriod);
+    byId("matrix").caption.textContent = isOnShownCurve
+      ? data.what_cells_count
+      : data.what_cells_count_for_budgets;
+    byId("aim").textContent =
+      goal.typed === undefined ? `For ${OBJECTIVE_NAMES[objectiveOf(goal)]}, flag` : "Flag";
+
+    const thresholdText = String(exactTyped ?? chosenOn.shortThreshold(at));
+    byId("threshold").textContent = thresholdText;
+    byId("slider").ariaValueText = thresholdText;
+    byId("slider").disabled = !curve.points;
+    this.moveSlider(curve, pointOnShownCurve);
+    return threshold;
+  }
+
+  // Says how many rows, with or without a label, a threshold flags in a period.
+  showFlagsPerPeriod(threshold, budgetPerPeriod) {
+    byId("budget").textContent = "";
+    if (!hasBudgetPeriods(this.curve) || !isOverall(this.curve)) return;
+    const curve = this.curveForBudgets();
+    if (!curve) return;
+    if (isKnown(budgetPerPeriod)) {
+      const periods = curve.member.figuresByPeriod(threshold);
+      byId("budget").textContent = budgetUseText(periods, budgetPerPeriod, curve.budget_periods);
     }
-    trend(curve, threshold, { isNew });
-    remember(Object.fromEntries(boxes.map(({ id, value }) => [id, value])));
+
+    const { at, isExact } = curve.pointAtThreshold(threshold);
+    const { tp, fp } = curve.figures(at);
+    const isRough = !isExact || this.data.is_down_sampled || this.data.has_assumed_prevalence;
+    const write = isRough ? roughMassText : massText;
+    const perPeriod = this.periodMenu.querySelector("[value=each]").text;
+    byId("rate").append(`, or ${write((tp + fp) / curve.budget_periods)} ${perPeriod} on average`);
   }
+}
 
-  // Says how many rows a threshold flags in a period, with or without a label.
-  function showPeriods(threshold, limit) {
-    const all = curve.budget_periods > 0 && curve === curve.member.overall && ofAllRows();
-    byId("budget").textContent = all && isKnown(limit) ? budgetUse(all.member.byPeriod(threshold), limit, all.budget_periods) : "";
-    if (!all) return;
-    const { at, isExact } = all.threshold(threshold);
-    const { tp, fp } = all.figures(at);
-    const isRough = !isExact || data.is_down_sampled || data.has_assumed_prevalence;
-    byId("rate").append(`, or ${(isRough ? roughMass : mass)((tp + fp) / all.budget_periods)} ${period.options[1].text} on average`);
-  }
+const isOverall = (curve) => curve === curve.member.overall;
+const hasBudgetPeriods = (curve) => curve.budget_periods > 0;
 
-  function refresh() {
-    for (const id of ["curve", "ratios", "scores"]) figureOf(id).style.visibility = curve.is_known ? "" : "hidden";
-    drawCharts();
-    showPoint({ isNew: true });
-  }
-
-  const boxes = [...byId("goal").querySelectorAll("input, select")];
-  followAddress(() => {
-    for (const box of boxes) box.value = remembered(box.id);
-    if (period.selectedIndex < 0) period.selectedIndex = 0;
-    if (!curves[0].positives && curves[0].points) typed.value ||= curves[0].shortThreshold(0);
-  });
-  period.hidden = !hasPeriods;
-  byId("goal").addEventListener("input", ({ target }) => {
-    if (target !== typed) typed.value = "";
-    showPoint();
-  });
-  scale.addEventListener("input", () => {
-    [isByRank, zooms.scores.range] = [scale.value === "rank", null];
-    refresh();
-  });
-
-  return (view) => {
-    if (curves[view] !== curve) zooms.scores.range = null;
-    curve = curves[view];
-    refresh();
-  };
+// Returns what the reader has to know about a choice: its problem, and whether it is only
+// approximate.
+function remarkOn({ problem, isExact = true }) {
+  if (isExact) return problem ?? "";
+  const remedy = "For the exact one, run streampr.";
+  if (problem) return `${problem} The page holds only some of the points. ${remedy}`;
+  return `The page holds only some of the points, and this is the nearest. ${remedy}`;
 }

@@ -1,45 +1,74 @@
 // Writes the confusion matrix and the figures of the point that the reader has chosen.
+//
+// Each figure goes into the element of explorer.html or matrix.html that has its name as the id.
+// `data` is what render/explorer.py has put in the page.
 
-// An estimate has three digits, so that it cannot be taken for a count.
-const roughMass = (value) => `about ${value.toLocaleString("en-US", { maximumSignificantDigits: 3 })}`;
-
-// Which figures of a curve are estimates, as in labelling.py. Down-sampling leaves the positives as they were counted.
-function estimatesOf(curve, data) {
-  const positives = Boolean(curve.is_estimated) || data.has_assumed_prevalence;
-  const negatives = positives || data.is_down_sampled;
-  return { positives, negatives, recall: Boolean(curve.is_estimated) };
-}
+// However many places a minimum is typed with, a figure gets no more than these.
+const MOST_PLACES_FOR_A_MINIMUM = 12;
 
 function showFigures(curve, at, goal, data) {
   const figures = curve.figures(at);
-  const isEstimate = estimatesOf(curve, data);
-  const ofPositives = isEstimate.positives ? roughMass : mass;
-  const ofNegatives = isEstimate.negatives ? roughMass : mass;
-  for (const [id, write] of Object.entries({ tp: ofPositives, fn: ofPositives, fp: ofNegatives, tn: ofNegatives })) {
-    byId(id).textContent = write(figures[id]);
-    byId(id).value = figures[id];
-  }
+  const isEstimate = whatIsEstimated(curve, data);
+  const positivesText = isEstimate.positives ? roughMassText : massText;
+  const negativesText = isEstimate.negatives ? roughMassText : massText;
 
-  // A figure has at least the places of the minimum that it is to meet.
-  const placesTyped = Math.max(...[goal.min_precision, goal.min_recall].map((least) => String(least ?? 0).length - 2));
-  for (const id of ["precision", "recall", "f1", "rate"]) {
-    const isRough = (id === "recall" ? isEstimate.recall : isEstimate.negatives) && isKnown(figures[id]);
-    const places = Math.min(12, Math.max(isRough && figures[id] >= 0.1 ? 2 : 4, placesTyped));
-    byId(id).textContent = `${isRough ? "about " : ""}${ratio(figures[id], places)}`;
+  const writerOfCell = {
+    tp: positivesText,
+    fn: positivesText,
+    fp: negativesText,
+    tn: negativesText,
+  };
+  for (const [cell, write] of Object.entries(writerOfCell)) {
+    byId(cell).textContent = write(figures[cell]);
+    byId(cell).value = figures[cell];
   }
+  showRatios(figures, isEstimate, goal);
   showIntervals(curve, at, data.level);
 
-  const amounts = `${ofPositives(figures.caught)} caught, ${ofPositives(figures.missed)} missed`;
-  byId("amount").textContent = isKnown(curve.amount) ? amounts : "";
-  const cost = ({ fp, missed }) => goal.fp_cost * fp + goal.fn_cost * missed;
-  const costs = `${ofNegatives(cost(figures))}, against ${ofPositives(cost(curve.figures(-1)))} with no flags`;
-  byId("cost").textContent = isKnown(goal.fp_cost) ? costs : "";
+  let amounts = "";
+  if (isKnown(curve.amount)) {
+    amounts = `${positivesText(figures.caught)} caught, ${positivesText(figures.missed)} missed`;
+  }
+  byId("amount").textContent = amounts;
+
+  let costs = "";
+  if (isKnown(goal.fp_cost)) {
+    const costOf = ({ fp, missed }) => goal.fp_cost * fp + goal.fn_cost * missed;
+    const costOfNoFlags = costOf(curve.figures(NOTHING_FLAGGED));
+    const cost = costOf(figures);
+    costs = `${negativesText(cost)}, against ${positivesText(costOfNoFlags)} with no flags`;
+  }
+  byId("cost").textContent = costs;
+}
+
+// Says which of a curve's figures are estimates, as labelling.py does.
+// Down-sampling leaves the positives as they were counted, and an assumed prevalence leaves recall.
+function whatIsEstimated(curve, data) {
+  const recall = Boolean(curve.is_estimated);
+  const positives = recall || data.has_assumed_prevalence;
+  const negatives = positives || data.is_down_sampled;
+  return { positives, negatives, recall };
+}
+
+function showRatios(figures, isEstimate, goal) {
+  // A figure has at least the places of the minimum that it is to meet.
+  const placesOf = (minimum) => String(minimum ?? 0).length - "0.".length;
+  const placesTyped = Math.max(placesOf(goal.min_precision), placesOf(goal.min_recall));
+  for (const name of ["precision", "recall", "f1", "rate"]) {
+    const value = figures[name];
+    const isRough =
+      isKnown(value) && (name === "recall" ? isEstimate.recall : isEstimate.negatives);
+    // An estimate has two places, unless it is so small that they would leave it a single digit.
+    const usualPlaces = isRough && value >= 0.1 ? 2 : 4;
+    const places = clamp(placesTyped, usualPlaces, MOST_PLACES_FOR_A_MINIMUM);
+    byId(name).textContent = `${isRough ? "about " : ""}${ratioText(value, places)}`;
+  }
 }
 
 function showIntervals(curve, at, level) {
   for (const figure of ["precision", "recall"]) {
     let text = "";
-    if (at >= 0 && isKnown(curve.figures(at)[figure])) {
+    if (at !== NOTHING_FLAGGED && isKnown(curve.figures(at)[figure])) {
       const interval = intervalOf(curve, at, figure, level);
       if (!interval) text = "For its interval, run streampr threshold.";
       else if (interval.low < interval.high) text = intervalText(interval, level);

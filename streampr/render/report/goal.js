@@ -1,39 +1,75 @@
-// The goal that the reader types, and what a budget for each period would have flagged.
+// Reads the goal that the reader types, and says what a budget for each period would have flagged.
 
-// The boxes that can be filled in: the least and the greatest value, and what the reader is asked for.
-const SHARE = { least: 0, most: 1, takesPercent: true, wanted: "a share from 0 to 1, or a percentage such as 90%" };
-const COST = { least: 0, most: Number.MAX_VALUE, wanted: "a number of 0 or more" };
-const BOXES = {
-  min_precision: SHARE,
-  min_recall: SHARE,
-  max_flagged: { ...COST, takesPercent: true, wanted: "a number of rows, or a percentage of them such as 5%" },
-  fp_cost: COST,
-  fn_cost: COST,
-  typed: { least: -Infinity, most: Infinity, wanted: "a number" },
+// What a box may hold: the least and the greatest number, and what the reader is asked for
+// otherwise.
+const SHARE_BOX = {
+  least: 0,
+  most: 1,
+  takesPercent: true,
+  wanted: "a share from 0 to 1, or a percentage such as 90%",
 };
-const AIMS = { f1: "the best F1", precision: "the most precision", recall: "the most recall", cost: "the least cost", budget: "the whole budget" };
+const COST_BOX = { least: 0, most: Number.MAX_VALUE, wanted: "a number of 0 or more" };
+const BUDGET_BOX = {
+  least: 0,
+  most: Number.MAX_VALUE,
+  takesPercent: true,
+  wanted: "a number of rows, or a percentage of them such as 5%",
+};
+const THRESHOLD_BOX = { least: -Infinity, most: Infinity, wanted: "a number" };
 
-// What the boxes say, as { goal }, or else { problem }. A comma is not read, as 1,500 has two meanings.
-// A budget that is a percentage comes as `max_flagged_share`.
-function typedGoal() {
+// The boxes of explorer.html by their ids, which are also the fields of the goal.
+const GOAL_BOXES = {
+  min_precision: SHARE_BOX,
+  min_recall: SHARE_BOX,
+  max_flagged: BUDGET_BOX,
+  fp_cost: COST_BOX,
+  fn_cost: COST_BOX,
+  typed: THRESHOLD_BOX,
+};
+
+// Returns { goal }, or { problem } if a box cannot be read. Besides the fields that choice.js
+// takes, the goal may have `typed`, a threshold that overrules the rest, and `max_flagged_share`
+// for a budget that is a percentage. A comma is never read, as 1,500 has two meanings.
+function readGoal() {
   const goal = {};
-  for (const [id, { least, most, takesPercent, wanted }] of Object.entries(BOXES)) {
+  for (const [id, box] of Object.entries(GOAL_BOXES)) {
     const text = byId(id).value.trim();
     if (!text) continue;
-    const percent = takesPercent && /^([\d.]+)\s*%$/.exec(text);
-    const value = Number(percent ? `${percent[1]}e-2` : text); // Dividing would not give 0.333 for 33.3%.
-    if (!(least <= value && value <= (percent ? 1 : most))) return { problem: `Type ${wanted}, with a point for decimals and no commas.` };
-    goal[percent && id === "max_flagged" ? "max_flagged_share" : id] = value;
+    const percent = box.takesPercent ? /^([\d.]+)\s*%$/.exec(text)?.[1] : undefined;
+    // Dividing by 100 would not give exactly 0.333 for 33.3%.
+    const value = Number(percent ? `${percent}e-2` : text);
+    const most = percent ? 1 : box.most;
+    const isInRange = box.least <= value && value <= most; // NaN is in no range.
+    if (!isInRange)
+      return { problem: `Type ${box.wanted}, with a point for decimals and no commas.` };
+    const field = percent && id === "max_flagged" ? "max_flagged_share" : id;
+    goal[field] = value;
   }
-  return isKnown(goal.fp_cost) === isKnown(goal.fn_cost) ? { goal } : { problem: "Type the other cost as well." };
+  if (isKnown(goal.fp_cost) !== isKnown(goal.fn_cost))
+    return { problem: "Type the other cost as well." };
+  return { goal };
 }
 
-// As `streampr threshold` says it. `periods` are { date, figures, isExact }, and are worth `count` whole ones.
-function budgetUse(periods, limit, count) {
+// Says how many periods go over a budget, as `streampr threshold` does. `periods` come from
+// `Member.figuresByPeriod`. They are worth `wholePeriods`, as the first and the last may be
+// partial.
+function budgetUseText(periods, budget, wholePeriods) {
   if (!periods.length) return "The budget holds on average, so some periods may go over it.";
-  const flagged = ({ figures }) => figures.tp + figures.fp;
-  const worst = periods.reduce((most, each) => (flagged(each) > flagged(most) ? each : most));
-  const over = periods.filter((each) => flagged(each) > limit * (1 + ROUNDING)).length;
-  const least = periods.every(({ isExact }) => isExact) ? "" : "at least ";
-  return `${least}${mass(over)} of ${mass(count)} periods go over ${mass(limit)};\nthe worst ${least ? "seen " : ""}is ${worst.date}, with ${least}${mass(flagged(worst))}.`;
+  const flaggedIn = ({ figures }) => figures.tp + figures.fp;
+  const worst = periods.reduce((busiest, period) =>
+    flaggedIn(period) > flaggedIn(busiest) ? period : busiest,
+  );
+  const periodsOver = periods.filter(
+    (period) => flaggedIn(period) > budget * (1 + ROUNDING),
+  ).length;
+
+  // A count that is not exact is too low, and never too high.
+  const isExact = periods.every((period) => period.isExact);
+  const atLeast = isExact ? "" : "at least ";
+  const seen = isExact ? "" : "seen ";
+  const howMany = `${atLeast}${massText(periodsOver)} of ${massText(wholePeriods)}`;
+  return (
+    `${howMany} periods go over ${massText(budget)};\n` +
+    `the worst ${seen}is ${worst.date}, with ${atLeast}${massText(flaggedIn(worst))}.`
+  );
 }

@@ -33,8 +33,26 @@ from streampr.render.wording import Facts
 from streampr.storage import replacing
 
 _SCRIPTS = (
-    *("address.js", "charts.js", "terms.js", "curve.js", "points.js", "intervals.js", "figures.js"),
-    *("scores.js", "goal.js", "slider.js", "trend.js", "explorer.js", "tables.js", "page.js"),
+    "elements.js",
+    "numbers.js",
+    "address.js",
+    "terms.js",
+    "axes.js",
+    "series.js",
+    "charts.js",
+    "curve.js",
+    "choice.js",
+    "points.js",
+    "intervals.js",
+    "figures.js",
+    "scores.js",
+    "goal.js",
+    "slider.js",
+    "trend.js",
+    "curve_charts.js",
+    "explorer.js",
+    "tables.js",
+    "page.js",
 )
 """They are joined in this order into one script. page.js starts it, and so comes last."""
 _UNTITLED = "streampr report"

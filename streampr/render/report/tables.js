@@ -1,129 +1,221 @@
-// Lets the reader sort and filter a table, open its rows, and choose one. Each row, with the rows
-// of its periods, is in a tbody of its own.
+// Lets the reader sort and filter a table that tables.py has written, open its rows, and choose
+// one.
+//
+// Each group or class has a tbody of its own: first its own row, and then any rows of its periods,
+// which show only while the tbody is open. Cells with the class "text" hold names. A row that can
+// be chosen has the number of its view in `data-view`.
 
-const MOST_SHOWN = 500; // More take seconds to lay out. Paper gets them all.
-const namesIn = (row) => [...row.querySelectorAll(".text")].map((cell) => cell.title).join(", ");
+// More rows take seconds to lay out. Paper gets them all.
+const MOST_ROWS_SHOWN = 500;
+// The rows that do something when they are clicked.
+const ACTIVE_ROW = "[data-view], :has(.opener)";
+// The number that a cell starts with, as in "1,234", "5%", "score >= 0.5", "about 12" or "[0.1,
+// 0.2]".
+const LEADING_NUMBER =
+  /^(?:score [<>]=? |about |\[)?([-+]?(?:inf|\d[\d,]*\.?\d*(?:e[-+]?\d+)?))(?:$|[ *%,])/;
+// Whichever way a column is sorted, numbers come first and empty cells last.
+const CELL_ORDER = { number: 0, text: 1, empty: 2 };
 
-// A row's name as the page spells it, which for a period starts with that of its group.
-function nameOf(row) {
-  const first = row.parentElement.rows[0];
-  return row === first ? namesIn(row) : `${namesIn(first)}, ${row.cells[0].textContent}`;
+// Returns a row's name as the page spells it. The name of a period starts with that of its group.
+function nameOfRow(row) {
+  const groupRow = row.parentElement.rows[0];
+  const groupName = [...groupRow.querySelectorAll(".text")].map((cell) => cell.title).join(", ");
+  return row === groupRow ? groupName : `${groupName}, ${row.cells[0].textContent}`;
 }
 
-// A cell sorts as the number that it starts with, or else as text. Empty cells come last either way.
-function sorted(items, textOf, way) {
-  const keyed = items.map((item) => {
-    const text = textOf(item) ?? "";
-    const found = /^(?:score [<>]=? |about |\[)?([-+]?(?:inf|\d[\d,]*\.?\d*(?:e[-+]?\d+)?))(?:$|[ *%,])/.exec(text);
-    const number = found && Number(found[1].replaceAll(",", "").replace("inf", "Infinity"));
-    return { item, text, number, kind: found ? 0 : ["", "n/a"].includes(text) ? 2 : 1 };
-  });
-  keyed.sort((a, b) => a.kind - b.kind || way * (a.kind ? inOrder(a.text, b.text) : a.number - b.number || 0));
+// Returns some items sorted by one cell of each. `way` is 1 for ascending, and -1 for descending.
+function sortedByCell(items, cellOf, way) {
+  const keyed = items.map((item) => ({ item, key: sortKeyOf(cellOf(item)) }));
+  keyed.sort((a, b) => compareKeys(a.key, b.key, way));
   return keyed.map(({ item }) => item);
 }
 
-function connectTable(section, choose) {
-  const [table, box, status] = ["table", "input", "[role=status]"].map((each) => section.querySelector(each));
-  const headings = [...table.tHead.rows[0].cells];
-  const names = table.tHead.querySelectorAll(".text").length;
-  const opened = new Set();
-  let [bodies, mostShown, tabStop] = [[...table.tBodies], MOST_SHOWN, null];
+function sortKeyOf(cell) {
+  const text = cell?.title || cell?.textContent || ""; // A shortened name is whole in the title.
+  const digits = LEADING_NUMBER.exec(text)?.[1];
+  if (digits) {
+    const number = Number(digits.replaceAll(",", "").replace("inf", "Infinity"));
+    return { kind: CELL_ORDER.number, number };
+  }
+  const isEmpty = text === "" || text === "n/a";
+  return { kind: isEmpty ? CELL_ORDER.empty : CELL_ORDER.text, text };
+}
 
-  // A row passes if its name has each word of the filter. A group also passes for its periods that do.
-  function filter() {
-    const words = box.value.toLowerCase().split(/[\s,]+/).filter(Boolean);
-    const passes = (row) => !words.length || words.every((word) => nameOf(row).toLowerCase().includes(word));
-    let [passed, shown] = [0, 0];
-    for (const body of bodies) {
-      const [first, ...periods] = body.rows;
-      const isNamed = passes(first);
-      for (const row of periods) row.hidden = !isNamed && !passes(row);
-      const listed = isNamed && !opened.has(body) ? 0 : periods.filter((row) => !row.hidden).length;
-      body.hidden = !isNamed && !listed;
-      body.classList.toggle("open", listed > 0);
-      if (periods.length) first.ariaExpanded = listed > 0;
-      body.classList.toggle("beyond", passed >= mostShown && !opened.has(body));
-      if (body.hidden) continue;
-      if (!body.matches(".beyond")) shown += 1;
-      passed += isNamed ? 1 : 1 + listed;
+function compareKeys(a, b, way) {
+  if (a.kind !== b.kind) return a.kind - b.kind;
+  if (a.kind !== CELL_ORDER.number) return way * compareNames(a.text, b.text);
+  return a.number === b.number ? 0 : way * (a.number - b.number);
+}
+
+class InteractiveTable {
+  // `onChoose` is called with the row that the reader chooses, or with null if the reader lets go
+  // of it.
+  constructor(section, onChoose) {
+    this.onChoose = onChoose;
+    this.table = section.querySelector("table");
+    this.filterBox = section.querySelector("input");
+    this.status = section.querySelector("[role=status]");
+    this.headings = [...this.table.tHead.rows[0].cells];
+    this.nameColumns = this.table.tHead.querySelectorAll(".text").length;
+    this.bodies = [...this.table.tBodies];
+    this.openBodies = new Set();
+    this.mostRowsShown = MOST_ROWS_SHOWN;
+    this.tabStop = null; // The rows share one tab stop, and the arrow keys move it.
+  }
+
+  connect() {
+    this.table.addEventListener("keydown", (event) => {
+      if (this.handleKey(event)) event.preventDefault();
+    });
+    this.table.addEventListener("click", (event) => this.handleClick(event));
+    this.headings.forEach((heading, column) => {
+      heading.tabIndex = 0;
+      heading.addEventListener("click", () => this.sortBy(column));
+    });
+    for (const body of this.bodies) {
+      if (body.rows.length <= 1) continue;
+      const firstCell = body.rows[0].cells[0];
+      firstCell.prepend(add(firstCell, "span", { class: "opener", "aria-hidden": true }));
     }
-    const left = bodies.filter((body) => !body.hidden).length - shown;
-    status.textContent = passed || !words.length ? "" : `No row matches "${box.value.trim()}".`;
-    if (left) add(status, "button", { type: "button", class: "more" }, `Show ${mass(left)} more`).addEventListener("click", showAll);
-    const rows = reachable();
-    if (!rows.includes(tabStop)) setTabStop(rows[0]);
+    this.filterBox.hidden = !this.nameColumns;
+    this.filterBox.addEventListener("input", () => this.showRows());
+    this.showRows();
   }
 
-  function showAll() {
-    mostShown = Infinity;
-    filter();
-    tabStop?.focus({ preventScroll: true });
+  // Shows the rows that pass the filter, up to the limit. An open group shows even beyond the
+  // limit.
+  showRows() {
+    const words = this.filterBox.value
+      .toLowerCase()
+      .split(/[\s,]+/)
+      .filter(Boolean);
+    let rowsPassed = 0;
+    let bodiesBeyondLimit = 0;
+    for (const body of this.bodies) {
+      const isBeyondLimit = rowsPassed >= this.mostRowsShown && !this.openBodies.has(body);
+      rowsPassed += this.filterBody(body, words);
+      body.classList.toggle("beyond", isBeyondLimit);
+      if (isBeyondLimit && !body.hidden) bodiesBeyondLimit += 1;
+    }
+
+    const matchesNothing = words.length > 0 && rowsPassed === 0;
+    this.status.textContent = matchesNothing
+      ? `No row matches "${this.filterBox.value.trim()}".`
+      : "";
+    if (bodiesBeyondLimit) {
+      const text = `Show ${massText(bodiesBeyondLimit)} more`;
+      const button = add(this.status, "button", { type: "button", class: "more" }, text);
+      button.addEventListener("click", () => this.liftLimit());
+    }
+    const rows = this.focusableRows();
+    if (!rows.includes(this.tabStop)) this.setTabStop(rows[0]);
   }
 
-  function open(body, isOpen) {
-    if (body.rows.length > 1) opened[isOpen ? "add" : "delete"](body);
-    filter();
+  // Hides the rows of a tbody whose names lack one of the words. A group that does not pass itself
+  // is still shown, and open, if some of its periods pass. Returns how many rows count towards the
+  // limit.
+  filterBody(body, words) {
+    const passes = (row) => words.every((word) => nameOfRow(row).toLowerCase().includes(word));
+    const [groupRow, ...periodRows] = body.rows;
+    const groupPasses = passes(groupRow);
+    for (const row of periodRows) row.hidden = !groupPasses && !passes(row);
+
+    const staysClosed = groupPasses && !this.openBodies.has(body);
+    const periodsShown = staysClosed ? 0 : periodRows.filter((row) => !row.hidden).length;
+    body.hidden = !groupPasses && !periodsShown;
+    body.classList.toggle("open", periodsShown > 0);
+    if (periodRows.length) groupRow.ariaExpanded = periodsShown > 0;
+
+    if (body.hidden) return 0;
+    return groupPasses ? 1 : 1 + periodsShown;
   }
 
-  function sortBy(heading, column) {
+  liftLimit() {
+    this.mostRowsShown = Infinity;
+    this.showRows();
+    this.tabStop?.focus({ preventScroll: true }); // The button that had the focus is gone.
+  }
+
+  setOpen(body, isOpen) {
+    if (isOpen && body.rows.length > 1) this.openBodies.add(body);
+    else this.openBodies.delete(body);
+    this.showRows();
+  }
+
+  // Sorts the groups by a column, and each group's periods too. Sorting again reverses the order.
+  sortBy(column) {
+    const heading = this.headings[column];
     const way = heading.ariaSort === "ascending" ? -1 : 1;
-    for (const other of headings) other.ariaSort = null;
+    for (const other of this.headings) other.ariaSort = null;
     heading.ariaSort = way > 0 ? "ascending" : "descending";
-    const textIn = (cell) => cell?.title || cell?.textContent;
-    bodies = sorted(bodies, (body) => textIn(body.rows[0].cells[column]), way);
-    for (const body of bodies) {
-      const periods = sorted([...body.rows].slice(1), (row) => textIn(row.cells[Math.max(0, column - names + 1)]), way);
-      for (const row of periods) body.append(row);
-      table.append(body);
+
+    // A period's row has a single cell, its date, in place of all the columns of names.
+    const columnOfPeriods = Math.max(0, column - this.nameColumns + 1);
+    this.bodies = sortedByCell(this.bodies, (body) => body.rows[0].cells[column], way);
+    for (const body of this.bodies) {
+      const [, ...periodRows] = body.rows;
+      for (const row of sortedByCell(periodRows, (period) => period.cells[columnOfPeriods], way))
+        body.append(row);
+      this.table.append(body);
     }
-    filter();
+    this.showRows();
   }
 
-  // The rows share one tab stop, and the arrow keys move among them.
-  function reachable() {
-    const rows = table.querySelectorAll("tbody:not([hidden], .beyond) > :first-child, .open:not(.beyond) > :not([hidden])");
-    return [...rows].filter((row) => row.matches("[data-view], :has(.opener)"));
+  // Returns the rows that are visible, and that do something when they are clicked.
+  focusableRows() {
+    const groupRows = "tbody:not([hidden], .beyond) > :first-child";
+    const periodRows = ".open:not(.beyond) > :not([hidden])";
+    const rows = this.table.querySelectorAll(`${groupRows}, ${periodRows}`);
+    return [...rows].filter((row) => row.matches(ACTIVE_ROW));
   }
 
-  function setTabStop(row) {
-    tabStop?.removeAttribute("tabindex");
-    if ((tabStop = row)) row.tabIndex = 0;
+  setTabStop(row) {
+    this.tabStop?.removeAttribute("tabindex");
+    this.tabStop = row;
+    if (row) row.tabIndex = 0;
   }
 
-  table.addEventListener("keydown", (event) => {
-    const { key, target } = event;
-    if (key === "Enter" || key === " ") target.click();
-    else if (target !== tabStop) return;
-    else if ((key === "ArrowRight" || key === "ArrowLeft") && target.querySelector(".opener")) open(target.parentElement, key === "ArrowRight");
-    else {
-      const rows = reachable();
-      const next = rows[{ ArrowDown: rows.indexOf(target) + 1, ArrowUp: rows.indexOf(target) - 1, Home: 0, End: rows.length - 1 }[key]];
-      if (!next) return;
-      setTabStop(next);
-      next.focus();
+  // Acts on a key that is pressed on a heading or a row. Returns whether the key did anything.
+  handleKey({ key, target }) {
+    if (key === "Enter" || key === " ") {
+      target.click();
+      return true;
     }
-    event.preventDefault();
-  });
-  table.addEventListener("click", ({ target }) => {
+    if (target !== this.tabStop) return false;
+    if ((key === "ArrowRight" || key === "ArrowLeft") && target.querySelector(".opener")) {
+      this.setOpen(target.parentElement, key === "ArrowRight");
+      return true;
+    }
+
+    const rows = this.focusableRows();
+    const index = rows.indexOf(target);
+    const indexAfterKey = {
+      ArrowDown: index + 1,
+      ArrowUp: index - 1,
+      Home: 0,
+      End: rows.length - 1,
+    };
+    const nextRow = rows[indexAfterKey[key]];
+    if (!nextRow) return false;
+    this.setTabStop(nextRow);
+    nextRow.focus();
+    return true;
+  }
+
+  handleClick({ target }) {
     const row = target.closest("tbody > tr");
-    if (!row?.matches("[data-view], :has(.opener)")) return;
-    setTabStop(row);
-    if (target.matches(".opener") || !row.dataset.view) {
-      open(row.parentElement, !opened.has(row.parentElement));
-      return row.focus({ preventScroll: true });
+    if (!row?.matches(ACTIVE_ROW)) return;
+    const body = row.parentElement;
+    this.setTabStop(row);
+
+    const onlyOpensOrCloses = target.matches(".opener") || !row.dataset.view;
+    if (onlyOpensOrCloses) {
+      this.setOpen(body, !this.openBodies.has(body));
+      row.focus({ preventScroll: true });
+      return;
     }
-    if (!row.ariaCurrent && row.querySelector(".opener")) open(row.parentElement, true);
-    choose(row.ariaCurrent ? null : row);
-  });
-  headings.forEach((heading, column) => {
-    heading.tabIndex = 0;
-    heading.addEventListener("click", () => sortBy(heading, column));
-  });
-  for (const { rows } of bodies.filter((body) => body.rows.length > 1)) {
-    const cell = rows[0].cells[0];
-    cell.prepend(add(cell, "span", { class: "opener", "aria-hidden": true }));
+    const wasChosen = Boolean(row.ariaCurrent);
+    if (!wasChosen && row.querySelector(".opener")) this.setOpen(body, true);
+    this.onChoose(wasChosen ? null : row);
   }
-  box.hidden = !names;
-  box.addEventListener("input", filter);
-  filter();
 }
