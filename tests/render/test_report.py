@@ -338,3 +338,9 @@ def test_logarithmic_axes_space_powers_of_ten_evenly(browser):
         )
         assert np.diff(places, 2, axis=0) == pytest.approx(np.zeros((1, 2)), abs=0.2)
         assert page.locator("svg text").all_text_contents().count("0.001") == 2
+
+
+def test_large_scores_that_lie_close_together_have_ticks_that_differ(report):
+    page = report({"label": [0, 1, 0, 1, 0], "score": 1_000_000.0 + np.arange(5)})
+    texts = page.locator("#scores svg text").all_text_contents()
+    assert texts[:5] == ["1M", "1000001", "1000002", "1000003", "1000004"]

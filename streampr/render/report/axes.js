@@ -53,15 +53,18 @@ function numberTicks([low, high], mostSteps) {
   return ticks;
 }
 
+const COMPACT_DIGITS = 6;
 const COMPACT_NUMBERS = new Intl.NumberFormat("en-US", {
   notation: "compact",
-  maximumSignificantDigits: 6,
+  maximumSignificantDigits: COMPACT_DIGITS,
 });
 
-// Writes 20000 as "20K". That notation has no letter beyond trillions.
+// Writes 20000 as "20K", unless that would lose digits. The notation has no letter beyond
+// trillions.
 function tickText(value) {
-  const isCompact = Math.abs(value) >= 1e4 && Math.abs(value) < 1e15;
-  return isCompact ? COMPACT_NUMBERS.format(value) : String(value);
+  const isLarge = Math.abs(value) >= 1e4 && Math.abs(value) < 1e15;
+  const hasFewDigits = Number(value.toPrecision(COMPACT_DIGITS)) === value;
+  return isLarge && hasFewDigits ? COMPACT_NUMBERS.format(value) : String(value);
 }
 
 // Returns ticks at powers of ten, unless the range is too narrow to hold two powers.
