@@ -87,7 +87,7 @@ def _band_lows(steps: Steps) -> Array:
 
 
 def _weights_in_bands(rows: RunsTable, band_lows: Array) -> Floats:
-    """Return the typical weight by curve and band, or NaN in a band without rows."""
+    """Return the typical weight, Σw² / Σw, by curve and band, or NaN in a band without rows."""
     segments = Segments.equal(len(rows.totals), _BANDS)
     mass_from_low = rows.mass_above(band_lows, segments, inclusive=True)
     squares_from_low = rows.squared.mass_above(band_lows, segments, inclusive=True)

@@ -176,7 +176,7 @@ class EstimatedTable(CurveTable):
         """Return the points, with NaN for each count that needs an unknown band."""
         points = super().points(thresholds, inclusive, segments)
         has_unknown_band = segments.repeat(self.is_unknown)
-        flags_unknown_band = points.flagged > segments.repeat(self.known_rows)
+        flags_unknown_band = points.flagged > segments.repeat(self.known_mass)
         points = points._replace(
             tp=np.where(flags_unknown_band, np.nan, points.tp),
             fp=np.where(flags_unknown_band, np.nan, points.fp),
@@ -241,7 +241,7 @@ class EstimatedTable(CurveTable):
         return np.where(self.units.buckets > 0, effects, 1.0)
 
     @cached_property
-    def known_rows(self) -> Floats:
+    def known_mass(self) -> Floats:
         """Each curve's mass above all its unknown bands, or infinity if it has no such band.
 
         It is rounded up, so that a threshold which flags just those rows still counts as known.
@@ -255,7 +255,7 @@ class EstimatedTable(CurveTable):
     def _worth_trying(self, candidates: Candidates, goal: Goal) -> Candidates:
         """Drop the candidates that the goal cannot be judged at, and thin out those to simulate."""
         flagged = candidates.tp + candidates.fp
-        is_tried = flagged <= candidates.segments.repeat(self.known_rows)
+        is_tried = flagged <= candidates.segments.repeat(self.known_mass)
         if not goal.needs_only_precision:
             is_tried &= ~candidates.segments.repeat(self.is_unknown)
         candidates = candidates.where(is_tried)

@@ -64,8 +64,8 @@ class Gathering:
     def gathered(self, arrays: Sequence[Array]) -> Array:
         """Return a new array of all the values, given an array for each source."""
         dtype = np.result_type(*{array.dtype for array in arrays})
-        # The kernel moves only values of four or eight bytes.
-        kernel_dtype = dtype if dtype.itemsize >= 4 else np.dtype(np.int32)
+        # The kernel moves only values of four or eight bytes. float32 holds any narrower value.
+        kernel_dtype = dtype if dtype.itemsize >= 4 else np.dtype(np.float32)
         result = np.empty(self.segments.edges[-1], kernel_dtype)
 
         def move(source: int) -> None:

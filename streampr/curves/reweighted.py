@@ -126,5 +126,5 @@ class ReweightedCurve(Curve):
     def _flagged(self, runs: Runs) -> Floats:
         """Return one class's mass at each threshold, or NaN where it flags an unknown band."""
         flagged_rows = sum(Curve._flagged(self, of_class) for of_class in self.runs)
-        is_unknown = flagged_rows > self.table.known_rows
+        is_unknown = flagged_rows > self.table.known_mass
         return read_only(np.where(is_unknown, np.nan, super()._flagged(runs)))

@@ -23,6 +23,7 @@ from streampr.monitoring.events import ALL_ROWS, group_identity
 from streampr.monitoring.observations import Observations
 from streampr.monitoring.periods import ReviewPeriods
 from streampr.monitoring.rankings import (
+    FULL_HISTORY,
     PLACEMENTS,
     RankingHistory,
     ranking_of_curve,
@@ -34,8 +35,8 @@ _LOOK_BACK = 32 * DAY
 """Where days differ much, a drop takes weeks to show. It may reach so far into the settled rows."""
 _FEWEST_LOOK_BACK_PERIODS = 32
 """Periods that are longer than a day get as many chances to show a drop as days do."""
-_MOST_LOOK_BACK_PERIODS = 200
-"""This is half of a full history, so that the other half is always left for the usual periods."""
+_MOST_LOOK_BACK_PERIODS = FULL_HISTORY // 2
+"""The other half is left for the usual periods. With short periods, this shortens the look back."""
 
 
 class _Baseline(NamedTuple):
@@ -177,7 +178,8 @@ class DropWatch:
             log: The alarms so far, which say which periods were faulty.
             observed: The counts of the kept periods.
             names: The name of each group in `observed`.
-            false_alarm_shares: One signal's share of the false alarms, in each group.
+            false_alarm_shares: For each of `names`, the share of the monitor's whole chance of a
+                false alarm that one signal may use.
             first_unsettled: The number of the first period whose rows have not all settled.
         """
         history = self._history

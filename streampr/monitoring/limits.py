@@ -78,9 +78,10 @@ class LimitEvidence:
 
         Args:
             observed: The counts of the kept periods.
-            ranked: The rankings of the periods, if AP is watched.
+            ranked: The rankings of the periods, or None. Only `min_ap` uses them.
             names: The name of each group in `observed`. The first is `ALL_ROWS`.
-            false_alarm_shares: One signal's share of the false alarms, in each group.
+            false_alarm_shares: For each of `names`, the share of the monitor's whole chance of a
+                false alarm that one signal may use.
             settings: The monitor's settings, which have the limits.
             periods: The periods of the reviews.
         """
@@ -88,6 +89,7 @@ class LimitEvidence:
         self._ranked = ranked
         self._names = names
         self._critical_z = np.array([periods.critical_z(share) for share in false_alarm_shares])
+        """Each group's z for `falls`. The tests of whole windows do not use it."""
         self._thresholds = settings.thresholds
         self._threshold_cells = observed.cells.cells_of(settings.thresholds)
         self._limits = settings.window_limits

@@ -139,7 +139,7 @@ class Monitor(Saveable, kind=MONITOR):
             raise InputError("Precision and recall are watched at a threshold.", remedy)
         if baseline is not None and min_ap is None and max_drop is None:
             raise InputError("A baseline is for an alarm on AP.", "Give `max_drop=` or `min_ap=`.")
-        if unmatched not in (None, "skip"):
+        if unmatched is not None and str(unmatched) != "skip":
             cause = f"A monitor cannot take the unmatched positives as {shown(unmatched)}."
             raise InputError(cause, 'Leave them out with `unmatched="skip"`.')
 
@@ -148,6 +148,7 @@ class Monitor(Saveable, kind=MONITOR):
         if step is None:
             is_whole_hours = window_seconds % _HOUR == 0
             step = _HOUR if is_whole_hours else window_seconds / _STEPS_IN_ODD_WINDOW
+            step = as_duration(step, "default step, a tenth of the window,")
         limits = {
             MIN_PRECISION: min_precision,
             MIN_RECALL: min_recall,
@@ -567,7 +568,11 @@ class Monitor(Saveable, kind=MONITOR):
 
     @classmethod
     def _from_node(cls, node: Node) -> Self:
-        """Return the monitor of a checkpoint, from this release or an earlier release."""
+        """Return the monitor of a checkpoint, from this release or an earlier release.
+
+        Pickling and `merge` also copy a monitor in this way. The saved settings pass through
+        `__init__` and its checks again.
+        """
         node = legacy.monitor(node)
         template = as_template(from_node(node.children[0]))
         monitor = cls._built_with({**node.settings, "template": template})

@@ -25,8 +25,8 @@ _BETWEEN_PLACEMENTS = np.sqrt(PLACEMENTS[:-1] * PLACEMENTS[1:])
 _FEWEST_NEGATIVES = 30
 """A period with fewer negatives borrows the rest from all the periods of its group. A smaller
 number would give noisy placements, and a larger number would mix more periods' scores."""
-_MOST_ENTRIES = 400
-"""The length of a full history. With days for periods, it has every season."""
+FULL_HISTORY = 400
+"""The most periods in a history. With days for periods, it has every season."""
 
 # The order in which a full history drops its entries, lowest first.
 _EMPTY_ENTRY = -1
@@ -189,7 +189,7 @@ class RankingHistory:
         (group, entry). The latest `protected_count` entries are not dropped for being faulty, as a
         recovery is compared with them.
         """
-        surplus = self.periods.shape[1] - _MOST_ENTRIES
+        surplus = self.periods.shape[1] - FULL_HISTORY
         if surplus <= 0:
             return
         is_old = np.arange(self.periods.shape[1]) < self.periods.shape[1] - protected_count

@@ -73,7 +73,10 @@ def count(pr: MetricAccumulator, rows: Rows, *, is_first: bool = False) -> None:
 
 
 def _with_nan_ignored(pr: MetricAccumulator, rows: Rows) -> tuple[MetricAccumulator, Rows]:
-    """Return an accumulator like `pr` that ignores a label, and the rows with it for NaN."""
+    """Replace each NaN label with a label that is ignored.
+
+    Return an accumulator whose rule ignores that label, which may be `pr` itself, and the new rows.
+    """
     checker = pr
     ignore_label = pr._rule.ignore_label
     if not isinstance(ignore_label, int | float):

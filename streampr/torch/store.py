@@ -213,7 +213,10 @@ class Store:
             raise InputError(cause, _GIVE_WHOLE_BATCHES)
 
     def _advance_in_shard(self, rows: Rows, shard: Shard) -> Rows:
-        """Count a batch's samples, and return it without the padding, if it ends a padded shard."""
+        """Count a batch's samples, and return it without the padding, if it ends a padded shard.
+
+        This also sets `is_midway`, and notes a fault for the first batch that overruns the shard.
+        """
         samples_before = self.samples
         self.samples += rows.samples
         self.is_midway = self.samples < shard.real

@@ -269,6 +269,11 @@ def test_ids_of_every_kind_find_their_own_rows_through_much_coming_and_going():
     assert (monitor.waiting, any(monitor.dropped.values())) == (1500, False)
 
 
+def test_a_window_that_is_too_short_for_its_default_step_is_refused():
+    with pytest.raises(InputError, match="default step, a tenth of the window"):
+        Monitor(window=0.005)
+
+
 def test_an_unknown_group_is_refused():
     monitor = Monitor()
     monitor.predict(1, 0.5, 0, groups="v2")

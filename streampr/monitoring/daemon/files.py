@@ -223,7 +223,10 @@ def _unpacker_for(file: BinaryIO) -> _Unpacker | None:
 
 
 def _unpack(file: BinaryIO, *, warn: bool = False) -> Iterator[bytes]:
-    """Yield what a packed file holds, up to any damage. With `warn`, damage is logged."""
+    """Yield what a packed file holds, up to the read that meets any damage.
+
+    With zstd, that read may lose up to `_READ_BYTES` before the damage. `warn` logs the damage.
+    """
     unpacker = _unpacker_for(file)
     if unpacker is None:  # The caller saw it packed a moment ago.
         raise FilesChangedError

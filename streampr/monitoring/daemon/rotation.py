@@ -271,7 +271,10 @@ class FileFeed:
         self._part_of_last_chunk: LogPart | None = None
 
     def read(self) -> LineChunk | None:
-        """Return the next whole lines, without waiting. The last chunk must have been passed on."""
+        """Return the next whole lines, without waiting. The last chunk must have been passed on.
+
+        Without `follow`, finding no lines ends the feed, until the tracker refreshes its parts.
+        """
         for part in self.parts:
             chunk = part.read(follow=self._follow, resumable=self._resumable)
             if chunk is not None:
