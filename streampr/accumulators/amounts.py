@@ -55,8 +55,8 @@ class Amounts(NamedTuple):
             if batch.positive.any():
                 weights = 1.0 if batch.weights is None else batch.weights
                 worth = batch.extras["amounts"] * weights
-                tally = Tally.of(batch.scores[batch.positive], worth[batch.positive])
-                runs = runs.plus(Runs.of(tally))
+                tally = Tally.from_rows(batch.scores[batch.positive], worth[batch.positive])
+                runs = runs.plus(Runs.from_tally(tally))
         return Amounts(runs)
 
     @property
@@ -92,4 +92,4 @@ class Amounts(NamedTuple):
         mass = node.masses("amount_mass", len(scores))
         require(mass is not None, "it lacks its amounts")
         # The squares are never read. A tally without them would take its masses for counts.
-        return Amounts(Runs.of(Tally(scores, mass, squares=mass)))
+        return Amounts(Runs.from_tally(Tally(scores, mass, squares=mass)))

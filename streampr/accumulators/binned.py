@@ -23,7 +23,7 @@ from streampr.accumulators.labelling import UNLABELLED_RESOLUTION
 from streampr.curves.bounds import Spans
 from streampr.curves.curve import Curve
 from streampr.curves.runs import Runs
-from streampr.curves.sorting import counted_in_bins
+from streampr.curves.sorting import count_in_bins
 from streampr.curves.tallies import Tallies
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
@@ -112,7 +112,7 @@ class Binned(Buffered):
         counts = np.zeros((2, len(low)))
         rows_outside = []
         for positive, scores, _ in parts:
-            outside = counted_in_bins(low, high, positive, scores, counts)
+            outside = count_in_bins(low, high, positive, scores, counts)
             rows_outside.append((positive[outside], scores[outside], None))
         positives_outside, negatives_outside = tally_by_class(rows_outside)
         positives = Tally.merged([_tally_of_counts(low, counts[POSITIVES]), positives_outside])

@@ -128,7 +128,7 @@ class Bins(NamedTuple):
     def _class_runs(self, row: int) -> Runs:
         has_mass = self.sums[row] > 0
         squares = self.sums[row + SQUARES][has_mass] if self.is_weighted else None
-        return Runs.of(Tally(self.low[has_mass], self.sums[row][has_mass], squares))
+        return Runs.from_tally(Tally(self.low[has_mass], self.sums[row][has_mass], squares))
 
     def spans(self) -> Spans:
         """Return the ranges of the bins that hold more than one score."""
@@ -163,5 +163,5 @@ def zero_sums(bins: int, *, weighted: bool) -> Floats:
 
 def sum_in_bins(runs: Runs, spans: Spans) -> Runs:
     """Return the runs with all the mass inside each span summed at that span's lowest score."""
-    at_lowest_scores = spans.lowered(runs.whole())
-    return Runs.of(at_lowest_scores.distinct())
+    at_lowest_scores = spans.move_to_lowest(runs.whole())
+    return Runs.from_tally(at_lowest_scores.distinct())

@@ -39,8 +39,8 @@ from streampr.accumulators.prepared import Reduced
 from streampr.accumulators.row_codes import RowCodes
 from streampr.curves.curve import Curve
 from streampr.curves.runs import Runs
-from streampr.curves.saturation import remark_on_runs
-from streampr.curves.sorting import by_class
+from streampr.curves.saturation import warn_if_runs_saturated
+from streampr.curves.sorting import split_by_class
 from streampr.curves.tallies import Tallies
 from streampr.curves.tally import Tally
 from streampr.curves.unlabelled import Imputed
@@ -257,7 +257,7 @@ class Buffered(Binary):
                 summary = self._final_summary(summary)
                 if isinstance(summary, CARRIED_BY_CURVES):
                     curve = summary.attach_to(curve)
-        remark_on_runs(*curve.runs)
+        warn_if_runs_saturated(*curve.runs)
         return curve
 
     def _impute(self, imputed: Imputed[Runs] | None) -> None:
@@ -345,8 +345,8 @@ def tally_by_class(parts: Sequence[RowColumns]) -> Iterator[Tally]:
     Either all parts have weights, or none has. Each class is sorted only when it is drawn.
     """
     positive, scores, weights = zip(*parts, strict=True)
-    weights_by_class = (None, None) if weights[0] is None else by_class(weights, positive)
-    return map(Tally.of, by_class(scores, positive), weights_by_class)
+    weights_by_class = (None, None) if weights[0] is None else split_by_class(weights, positive)
+    return map(Tally.from_rows, split_by_class(scores, positive), weights_by_class)
 
 
 def as_template(template: object) -> Buffered:

@@ -12,7 +12,7 @@ from streampr import threads
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.stored_runs import read_tally, store_runs
 from streampr.curves.curve import Curve
-from streampr.curves.runs import LONG, LONGEST, Runs
+from streampr.curves.runs import LONG_RUN, LONGEST_RUN, Runs
 from streampr.curves.tallies import Tallies
 from streampr.curves.tally import Tally
 from streampr.inputs.labels import Label, LabelRule
@@ -70,7 +70,7 @@ class ExactPR(Buffered, kind="exact"):
         self._was_read = False
 
     def _add_tallies(self, positives: Tally, negatives: Tally) -> None:
-        self._add_runs(Runs.of(positives), Runs.of(negatives))
+        self._add_runs(Runs.from_tally(positives), Runs.from_tally(negatives))
 
     def _fill_tables(
         self, accumulators: Sequence[Self], positives: Tallies, negatives: Tallies
@@ -99,14 +99,16 @@ class ExactPR(Buffered, kind="exact"):
         """
         positive_entries = self._positive_entries()
         if self._was_read:
-            longest_run = LONGEST
+            longest_run = LONGEST_RUN
         else:
-            longest_run = min(max(_RUN_ENTRIES_PER_POSITIVE * positive_entries, LONG), LONGEST)
+            longest_run = min(
+                max(_RUN_ENTRIES_PER_POSITIVE * positive_entries, LONG_RUN), LONGEST_RUN
+            )
         self._was_read = True
 
         jobs = [(self._positive_runs, sys.maxsize), (self._negative_runs, longest_run)]
         thread_count = 2 if positive_entries > _WORTH_A_THREAD else 1
-        merged = threads.ahead(lambda job: Runs.settled(*job), jobs, thread_count)
+        merged = threads.ahead(lambda job: Runs.consolidated(*job), jobs, thread_count)
         self._positive_runs, self._negative_runs = merged
 
     def _positive_entries(self) -> int:

@@ -16,7 +16,7 @@ from streampr.accumulators.units import unit_table
 from streampr.curves import views
 from streampr.curves.bounds import SpanTable
 from streampr.curves.curve import Curve
-from streampr.curves.saturation import remark_on_scores
+from streampr.curves.saturation import warn_if_scores_saturated
 from streampr.curves.table import CurveTable
 from streampr.curves.tallies import RunsTable
 from streampr.inputs.arrays import Floats, Indices
@@ -105,7 +105,7 @@ class KeyedCurves:
         """Return one table of all the parts' curves, to be listed in the order of their keys."""
         return KeyedCurves(
             keys=[key for part in parts for key in part.keys],
-            table=views.concatenated([part.table for part in parts]),
+            table=views.concatenate_tables([part.table for part in parts]),
             rows=np.concatenate([part.rows for part in parts]),
             positive_rows=np.concatenate([part.positive_rows for part in parts]),
             skipped=np.concatenate([part.skipped for part in parts]),
@@ -164,7 +164,7 @@ def _curve_table(batch: KeyedBatch, sign: float) -> CurveTable:
     """Return the curves that an accumulator for each key would count, given sorted rows."""
     positives = batch.positives
     negatives = batch.negatives
-    remark_on_scores(positives.scores, negatives.scores)
+    warn_if_scores_saturated(positives.scores, negatives.scores)
     count = batch.key_count
     has_missed = np.zeros(count, bool)
     if SCORED in positives.columns:

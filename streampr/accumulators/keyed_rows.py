@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.curves.gathering import Gathering, order_within, sort_each
+from streampr.curves.gathering import Gathering, order_within, sort_segments
 from streampr.curves.segments import Segments
-from streampr.curves.sorting import flat
+from streampr.curves.sorting import as_kernel_array
 from streampr.curves.tallies import RunsTable, Tallies
 from streampr.curves.tally import Tally
 from streampr.curves.unlabelled import Imputed, gathered_imputed
@@ -57,12 +57,14 @@ class SegmentedRows(NamedTuple):
     ) -> "SegmentedRows":
         """Copy the rows of several parts into one. See the module's docstring for `targets`."""
         # The dropped rows go to one more segment at the end, which is then cut off.
-        gathering = Gathering.of([part.segments for part in parts], targets, key_count + 1)
+        gathering = Gathering.from_targets(
+            [part.segments for part in parts], targets, key_count + 1
+        )
         columns = {
-            name: gathering.gathered(_column_of_each_part(parts, name))
+            name: gathering.gather(_column_of_each_part(parts, name))
             for name in _column_names(parts)
         }
-        scores = gathering.gathered([part.scores for part in parts])
+        scores = gathering.gather([part.scores for part in parts])
         return SegmentedRows(gathering.segments, scores, columns).between(0, key_count)
 
     @property
@@ -99,7 +101,7 @@ class SegmentedRows(NamedTuple):
     def sorted(self) -> "SegmentedRows":
         """Return the rows with each key's scores ascending. Bare scores are sorted in place."""
         if not self.columns:
-            sort_each(self.scores, self.segments)
+            sort_segments(self.scores, self.segments)
             return self
         order = order_within(self.scores, self.segments)
         columns = {name: column.take(order) for name, column in self.columns.items()}
@@ -110,7 +112,7 @@ class SegmentedRows(NamedTuple):
     def tallies(self, mass: Floats | None) -> Tallies:
         """Return sorted rows with these masses, if any. A row whose mass is 0 is left out."""
         tally = Tally(self.scores, mass, are_rows=mass is not None)
-        return Tallies(tally, self.segments).with_mass()
+        return Tallies(tally, self.segments).without_empty_entries()
 
     def where(self, mask: Bools) -> "SegmentedRows":
         """Return the rows for which the mask is true."""
@@ -383,17 +385,17 @@ def _scatter_by_key(
         if batch.kept is not None:
             codes = codes[batch.kept]
         cells = np.empty(len(batch.scores), np.uint32)
-        positive = flat(batch.positive, batch.positive.dtype)
-        loops.count_cells(flat(codes, cells.dtype), positive, cells, cell_sizes)
+        positive = as_kernel_array(batch.positive, batch.positive.dtype)
+        loops.count_cells(as_kernel_array(codes, cells.dtype), positive, cells, cell_sizes)
         cells_by_batch.append(cells)
-    segments = Segments.of_sizes(cell_sizes)
+    segments = Segments.from_sizes(cell_sizes)
 
     def scatter(values_by_batch: Sequence[Array]) -> Array:
         dtype = np.result_type(*{values.dtype for values in values_by_batch})
         scattered = np.empty(segments.edges[-1], dtype)
         next_free = segments.starts.copy()
         for cells, values in zip(cells_by_batch, values_by_batch, strict=True):
-            loops.deal(cells, next_free, flat(values, dtype), scattered)
+            loops.deal(cells, next_free, as_kernel_array(values, dtype), scattered)
         return scattered
 
     # Only the scores and columns of these parts are read. They are not in segments yet.

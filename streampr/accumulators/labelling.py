@@ -55,7 +55,7 @@ class UnlabelledSummary(NamedTuple):
         pending_rows = 0.0
         for batch in batches:
             for name, tally in _tallies_by_name(batch):
-                counts[name] = counts[name].plus(Runs.of(tally))
+                counts[name] = counts[name].plus(Runs.from_tally(tally))
             pending_rows += _pending_rows(batch)
         rows = UnlabelledRows(
             counts=UnlabelledCounts(**counts),
@@ -102,7 +102,7 @@ class UnlabelledSummary(NamedTuple):
     def _unlabelled_bins(self, cuts: Floats) -> tuple[Spans, int]:
         """Apply the bin rule to the unlabelled rows, and return their spans and the whole level."""
         old_spans = self.rows.spans
-        tally = old_spans.lowered(self.rows.counts.unlabelled.whole()).distinct()
+        tally = old_spans.move_to_lowest(self.rows.counts.unlabelled.whole()).distinct()
         if not len(tally):
             return old_spans, self.whole_level
 
@@ -139,7 +139,7 @@ class UnlabelledSummary(NamedTuple):
             )
             mass = node.masses(f"labelling_{name}_mass", len(scores))
             squares = node.masses(f"labelling_{name}_squares", len(scores))
-            counts[name] = Runs.of(Tally(scores, mass, squares))
+            counts[name] = Runs.from_tally(Tally(scores, mass, squares))
         spans = Spans(node.arrays["labelling_low"], node.arrays["labelling_high"])
         require(len(spans.low) == len(spans.high), "its unlabelled bins are bad")
         rows = UnlabelledRows(
@@ -165,14 +165,14 @@ def _tallies_by_name(batch: Batch) -> Iterator[tuple[str, Tally]]:
     """Yield a batch's part of each field of `UnlabelledCounts` that it adds to."""
     unlabelled = batch.unlabelled
     if unlabelled is not None:
-        # `Tally.of` may sort in place, so it gets copies. Adding 0.0 also turns -0.0 into 0.0.
+        # `Tally.from_rows` may sort in place, so it gets copies. Adding 0.0 also turns -0.0 into 0.0.
         weights = None if unlabelled.weights is None else unlabelled.weights.copy()
-        yield "unlabelled", Tally.of(unlabelled.scores + 0.0, weights).compacted()
+        yield "unlabelled", Tally.from_rows(unlabelled.scores + 0.0, weights).compacted()
         if PROBABILITY in unlabelled.extras:
             probabilities = unlabelled.extras[PROBABILITY]
             was_drawn = probabilities > 0
             stood_for = unlabelled.weights_or_ones()[was_drawn] / probabilities[was_drawn]
-            yield "pending", Tally.of(unlabelled.scores[was_drawn] + 0.0, stood_for)
+            yield "pending", Tally.from_rows(unlabelled.scores[was_drawn] + 0.0, stood_for)
 
     if PROBABILITY in batch.extras:
         probabilities = batch.extras[PROBABILITY]
@@ -225,4 +225,4 @@ def _mass_stood_for(rows: SegmentedRows, worth: Floats | float = 1.0) -> RunsTab
         return RunsTable.empty(len(rows.segments))
     mass, squares = stood_for_by_probabilities(rows.weights_or_ones(), rows.probabilities)
     tallies = Tallies(Tally(rows.scores, mass * worth, squares), rows.segments)
-    return RunsTable((tallies.with_mass(),))
+    return RunsTable((tallies.without_empty_entries(),))

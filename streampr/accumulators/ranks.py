@@ -106,8 +106,8 @@ class UnsortedCurve(Curve):
 
     @cached_property
     def positive_runs(self) -> Runs:
-        return Runs.of(Tally.of(self._scores.compress(self._positive)))
+        return Runs.from_tally(Tally.from_rows(self._scores.compress(self._positive)))
 
     @cached_property
     def negative_runs(self) -> Runs:
-        return Runs.of(Tally.of(self._scores.compress(~self._positive)))
+        return Runs.from_tally(Tally.from_rows(self._scores.compress(~self._positive)))

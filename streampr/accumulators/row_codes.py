@@ -127,7 +127,7 @@ class RowCodeTable(NamedTuple):
             return None
         entries_by_curve = [(summary or RowCodes()).sum_by_code() for summary in summaries]
         return RowCodeTable(
-            segments=Segments.of_sizes([len(entries.codes) for entries in entries_by_curve]),
+            segments=Segments.from_sizes([len(entries.codes) for entries in entries_by_curve]),
             codes=np.concatenate([entries.codes for entries in entries_by_curve]),
             mass=np.concatenate([entries.masses() for entries in entries_by_curve]),
         )

@@ -12,7 +12,7 @@ from streampr.accumulators.buffered import MOST_SORTS, tally_by_class
 from streampr.accumulators.extras import summaries_of_key, summarise, with_imputed
 from streampr.accumulators.keyed_rows import KeyedBatch, KeyedRows, SegmentedRows
 from streampr.accumulators.prepared import Reduced
-from streampr.curves.runs import LONG
+from streampr.curves.runs import LONG_RUN
 from streampr.curves.tallies import RunsTable
 from streampr.curves.tally import Tally
 from streampr.curves.unlabelled import Imputed, total_imputed
@@ -171,7 +171,7 @@ class SharedRows:
         """The rows of all keys together, in sorted runs. Each item has a run for each class."""
         pooled_runs = []
         for part in self.parts:
-            run_count = 1 + int(part.sizes.sum()) // LONG
+            run_count = 1 + int(part.sizes.sum()) // LONG_RUN
             runs_by_class = [_pool_keys(batch, run_count) for batch in part.batches]
             pooled_runs += [list(runs) for runs in zip(*runs_by_class, strict=True)]
         return pooled_runs
@@ -223,4 +223,4 @@ def _pool_keys(batch: KeyedBatch, run_count: int) -> list[Reduced]:
 def _tally_of_copy(batch: Batch) -> Tally:
     """Sort a copy of a batch's rows, which leaves the shared arrays as they are."""
     weights = None if batch.weights is None else batch.weights.copy()
-    return Tally.of(batch.scores.copy(), weights).compacted()
+    return Tally.from_rows(batch.scores.copy(), weights).compacted()

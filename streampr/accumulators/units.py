@@ -181,7 +181,7 @@ def bucket_table(
     for class_index, rows in enumerate(classes):
         bins = bin_segments.search(lows, rows.scores, rows.segments, "right") - 1
         # The flat index into an array of the shape (bins, 2 classes, buckets).
-        cells.append((bins * 2 + class_index) * kind.WIDTH + rows.columns[column])
+        cells.append((bins * 2 + class_index) * kind.BUCKET_COUNT + rows.columns[column])
         masses.append(rows.weights_or_ones())
     return kind(lows, bin_segments, np.concatenate(cells), np.concatenate(masses))
 

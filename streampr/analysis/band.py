@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.curves.buckets import student
+from streampr.curves.buckets import student_t
 from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.batch import Batch, Checked
@@ -100,7 +100,7 @@ class BucketSums:
         deviation = np.ma.masked_invalid(challenger - incumbent).std(axis=0).filled(np.nan)
         degrees_of_freedom = max(bucket_count - 1, 1)
         correction = np.sqrt(bucket_count / degrees_of_freedom)
-        margin = student(z, degrees_of_freedom) * deviation * correction
+        margin = float(student_t(z, degrees_of_freedom)) * deviation * correction
 
         difference = difference_of((curves[0], curves[model]))
         return Band(

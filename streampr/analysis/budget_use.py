@@ -105,7 +105,7 @@ class BudgetUses:
         period_count = len(calendar.starts)
         cells, cell_of_entry = np.unique(curves * period_count + periods, return_inverse=True)
         curve_of_cell, period_of_cell = np.divmod(cells, max(period_count, 1))
-        segments = Segments.of_sizes(np.bincount(curve_of_cell, minlength=count))
+        segments = Segments.from_sizes(np.bincount(curve_of_cell, minlength=count))
         self._segments = segments
         """Which cells belong to each curve."""
         self._period_of_cell = period_of_cell

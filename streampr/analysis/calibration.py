@@ -286,7 +286,7 @@ class Calibrations:
         fits = IsotonicFits.of(table)
         segments = fits.segments
         # The steps descend, and the sums need them to ascend. The same index turns them back.
-        reversal = segments.each_reversed()
+        reversal = segments.reversing_order()
         lows = fits.lows[reversal]
         mass_above = table.positive_rows.mass_above(lows, segments, inclusive=True)
         mass_above += table.negative_rows.mass_above(lows, segments, inclusive=True)
@@ -321,7 +321,7 @@ def _bands_with_rows(points: Points, segments: Segments, score_sums: Floats) -> 
     scores from each point up to the next.
     """
     mass = points.flagged - segments.following(points.flagged)
-    descending = segments.each_reversed()
+    descending = segments.reversing_order()
     with_rows = np.flatnonzero(mass[descending] != 0)
     lower_points = descending[with_rows]
     band_segments = segments.kept(with_rows)
@@ -343,7 +343,7 @@ def _sum_in_ranges(table: CurveTable, lows: Floats, segments: Segments) -> _Rang
     squared_errors = _SumBounds.zeros(len(lows))
     for label, class_rows in ((1, table.positive_rows), (0, table.negative_rows)):
         # An entry is a score with its mass. Each piece has entries of some consecutive curves.
-        for first_curve, entries in class_rows.entries():
+        for first_curve, entries in class_rows.pieces():
             end_curve = first_curve + len(entries)
             ranges, range_segments = segments.between(first_curve, end_curve)
             lowest = entries.tally.scores.astype(np.float64)  # For a bin, its lowest score.
@@ -353,7 +353,7 @@ def _sum_in_ranges(table: CurveTable, lows: Floats, segments: Segments) -> _Rang
 
             bins = table.spans.between(first_curve, end_curve)
             if len(bins.low):
-                highest = bins.highest(lowest, entries.segments)
+                highest = bins.highest_scores(lowest, entries.segments)
                 scores.add(ranges, least=in_ranges.sum(lowest), most=in_ranges.sum(highest))
                 # Between 0 and 1, the squared error is least at one end of a bin and most at the
                 # other. The axes are (end, entry).

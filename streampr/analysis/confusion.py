@@ -69,7 +69,7 @@ class Confusions:
         # After this, segment `group * class_count + true class` has the codes of that curve.
         row_codes = row_codes.take(self.classes.places.ravel())
         is_counted = (row_codes.codes != NEVER_SCORED) & (row_codes.mass > 0)
-        group_and_true = row_codes.segments.owners[is_counted]
+        group_and_true = row_codes.segments.segment_of_value[is_counted]
         class_of_code = codes_of_classes(tuple(self.classes.labels)).argsort()
         predicted = class_of_code[row_codes.codes[is_counted].clip(0, class_count - 1)]
 
@@ -156,7 +156,7 @@ class Confusions:
     def _group_segments(self) -> Segments:
         """Where each group's cells lie among `cells`."""
         cell_counts = np.bincount(self.cells.groups, minlength=len(self.classes.places))
-        return Segments.of_sizes(cell_counts)
+        return Segments.from_sizes(cell_counts)
 
     @property
     def _support(self) -> Floats:

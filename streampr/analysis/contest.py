@@ -109,7 +109,7 @@ class Contest:
             models=self._measurements,
             choices=self._choices,
             leads=all_leads,
-            measure=None if self._goal is None else self._goal.measure(has_amounts),
+            measure=None if self._goal is None else self._goal.measure_name(has_amounts),
         )
 
     def _plan_statistics(self, challenger: int) -> _Statistics:

@@ -256,7 +256,7 @@ class DecisionCheck:
         if goal.min_recall is not None:
             criteria.append(recall_criterion(goal.min_recall, table, points))
         if goal.max_fpr is not None:
-            highest_rate = table.with_their_bins(points).false_positive_rate
+            highest_rate = table.with_bins_flagged(points).false_positive_rate
             rates = Intervals(low=points.false_positive_rate, high=highest_rate)
             criteria.append(_criterion_on_counts("max_fpr", goal.max_fpr, rates))
         if goal.max_flagged is not None and not self.shares_budget:
@@ -310,7 +310,7 @@ class DecisionCheck:
         only the bin's positives.
         """
         goal = self.policy.goal
-        with_bins = table.with_their_bins(points)
+        with_bins = table.with_bins_flagged(points)
         return Intervals(
             low=goal.achieved_at(points._replace(fp=with_bins.fp)),
             high=goal.achieved_at(with_bins._replace(fp=points.fp)),
@@ -361,8 +361,8 @@ def _rows_reviewed(table: CurveTable, rules: Sequence[Rule]) -> Intervals:
     lower = _points_at_rules(table, rules)
     upper = _points_at_rules(table, rules, auto=True)
     return Intervals(
-        low=lower.flagged - table.with_their_bins(upper).flagged,
-        high=table.with_their_bins(lower).flagged - upper.flagged,
+        low=lower.flagged - table.with_bins_flagged(upper).flagged,
+        high=table.with_bins_flagged(lower).flagged - upper.flagged,
     )
 
 

@@ -43,7 +43,7 @@ def warn_about(curve: Curve, rows: int, parts: CurveTable | None = None) -> None
             f"{change} `lower_is_positive=True`. If they are another class's, name it with "
             "`pos_label=`."
         )
-    if curve.unit_sums and 0 < curve.unit_sums.buckets < FEW_BUCKETS:
+    if curve.unit_sums and 0 < curve.unit_sums.used_bucket_count < FEW_BUCKETS:
         warn("The positives come from under about 30 units, so the intervals are rough.")
     if curve.is_down_sampled:
         _warn_of_optimism(curve.table, parts)

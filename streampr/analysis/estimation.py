@@ -288,7 +288,7 @@ def _burst_size(query: Query, settled: Curve, delays: Delays) -> float:
     if len(delays) >= FEWEST_DELAYS and delays.positives.units.any():
         return delays.positives.burst_size()
     unit_sums = settled.unit_sums
-    if unit_sums is not None and unit_sums.buckets:
+    if unit_sums is not None and unit_sums.used_bucket_count:
         positive_mass, _ = unit_sums.mass  # Each class's mass has the axes (bucket, bin).
         positive_weight, _ = settled.row_weights
         positives_by_bucket = positive_mass.sum(axis=-1) / positive_weight

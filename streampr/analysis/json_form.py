@@ -127,7 +127,7 @@ def _python_values_ignoring_nulls(
         return list(_records_as_dicts(column, convert_numbers, leading_columns={}))
     if pa.types.is_large_list(column.type):
         items = _python_values(column.flatten(), name, convert_numbers)
-        segments = Segments.of_sizes(column.value_lengths().fill_null(0).to_numpy())
+        segments = Segments.from_sizes(column.value_lengths().fill_null(0).to_numpy())
         return [items[start:end] for start, end in pairwise(segments.edges.tolist())]
     if pa.types.is_dictionary(column.type):
         return list(map(as_json, keys_in(column)))

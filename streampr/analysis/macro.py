@@ -191,7 +191,7 @@ class MacroMean(Mean):
         if row_codes is None:
             return all_classes
         # Where a row may have several classes, its code is the number that it has.
-        curve_of_code = row_codes.segments.owners
+        curve_of_code = row_codes.segments.segment_of_value
         total = weighted_counts(curve_of_code, row_codes.codes * row_codes.mass, curve_count)
         mean = share_of(total, row_codes.segments.sum(row_codes.mass))
         return np.where(classes.has_row_codes, mean, all_classes)

@@ -276,7 +276,7 @@ def _unknown_scores_column(table: CurveTable) -> pa.Array:
     ends = np.sort(all_ranges, axis=1)  # Axes: (range, end), with the lower end first.
     low, high = ends.T
     range_counts = [len(ranges) for ranges in ranges_by_curve]
-    return lists(Intervals(low, high), Segments.of_sizes(range_counts))
+    return lists(Intervals(low, high), Segments.from_sizes(range_counts))
 
 
 def require_two_classes(pr: Accumulator) -> None:

@@ -21,7 +21,7 @@ from streampr.columns.rows import RowReader
 from streampr.curves.intervals import Influence, Intervals, z_score
 from streampr.curves.segments import weighted_counts
 from streampr.curves.table import CurveTable
-from streampr.curves.units import between_buckets
+from streampr.curves.units import variance_between_buckets
 from streampr.engine.reducers import RowReducer
 from streampr.inputs.arrays import TINY, Floats, Indices
 from streampr.inputs.batch import PROBABILITY, Batch, Checked, joined_kept_rows
@@ -196,8 +196,8 @@ class LeadInfluence:
     ) -> None:
         """Prepare the influences. `needs_days` sums by day even if these tables have no days."""
         with np.errstate(all="ignore"):  # A curve without positives divides by zero.
-            self._incumbent = Influence.of(incumbent.steps)
-            self._challenger = Influence.of(challenger.steps)
+            self._incumbent = Influence.from_steps(incumbent.steps)
+            self._challenger = Influence.from_steps(challenger.steps)
         self._needs_days = needs_days or incumbent.days is not None
 
     def sum_rows(self, rows: PairedRows) -> Sums:
@@ -232,7 +232,9 @@ class LeadInfluence:
         z = z_score(confidence)
         variance = sums["squares"]
         if incumbent.units is not None:
-            unit_variance = between_buckets(sums["by_unit"], incumbent.units.buckets)
+            unit_variance = variance_between_buckets(
+                sums["by_unit"], incumbent.units.used_bucket_counts
+            )
             variance = np.maximum(variance, unit_variance) * incumbent.units.widening(z)
         margin = z * np.sqrt(variance)
         margins = Intervals(low=-margin, high=margin)
@@ -307,6 +309,6 @@ class Disagreement:
             return np.ones(len(incumbent))
         by_unit = sums["by_unit"]
         deviations = by_unit - by_unit.mean(axis=-1, keepdims=True)
-        ratios = between_buckets(deviations, BUCKETS) / np.maximum(sums["squares"], TINY)
+        ratios = variance_between_buckets(deviations, BUCKETS) / np.maximum(sums["squares"], TINY)
         effects: Floats = ratios.max(axis=0)
         return np.maximum(effects, 1.0) * incumbent.units.widening(z_score(confidence))

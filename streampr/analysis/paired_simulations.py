@@ -217,7 +217,7 @@ class Simulations:
         if rows.curve_of_row is None:
             return {0: self.by_curve[0].sum_batches(rows.incumbent, rows.challenger)}
         order = rows.curve_of_row.argsort(kind="stable")
-        segments = Segments.of_sizes(np.bincount(rows.curve_of_row, minlength=rows.curve_count))
+        segments = Segments.from_sizes(np.bincount(rows.curve_of_row, minlength=rows.curve_count))
         sums: Sums = {}
         for curve, simulation in self.by_curve.items():
             rows_of_curve = order[segments.slice_of(curve)]

@@ -257,7 +257,7 @@ def _intervals_across_bins(
     without_bins = intervals_of(points, level)
     if points.are_all_exact:
         return without_bins
-    with_bins = intervals_of(table.with_their_bins(points), level)
+    with_bins = intervals_of(table.with_bins_flagged(points), level)
     return Intervals(
         low=np.minimum(without_bins.low, with_bins.low),
         high=np.maximum(without_bins.high, with_bins.high),

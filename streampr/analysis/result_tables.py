@@ -253,7 +253,7 @@ def _column_from_values(values: Sequence[object]) -> pa.Array:
         return records(_columns_from_rows(dicts)).take(place_among_dicts)
     if any(isinstance(value, list | tuple) for value in values):
         items_by_row = [value if isinstance(value, list | tuple) else () for value in values]
-        segments = Segments.of_sizes([len(items) for items in items_by_row])
+        segments = Segments.from_sizes([len(items) for items in items_by_row])
         all_items = _column_from_values(list(chain.from_iterable(items_by_row)))
         return null_unless(is_given, lists(all_items, segments))
     return pa.array(values)

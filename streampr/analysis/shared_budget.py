@@ -23,7 +23,7 @@ from streampr.analysis.parts import CurvesWithPeriods
 from streampr.analysis.policy import ChosenPoints, Policy
 from streampr.analysis.prevalence import Shift
 from streampr.columns.rows import RowReader
-from streampr.curves.buckets import student
+from streampr.curves.buckets import student_t
 from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import Interval, z_score
@@ -127,7 +127,7 @@ def choose_within_shared_budget(
     choices = Choices(groups, policy, ChosenPoints.fixed(table, points), confidence)
     totals = replace(
         choices.together(),
-        measure=goal.measure(has_amounts=table.amounts is not None),
+        measure=goal.measure_name(has_amounts=table.amounts is not None),
         small_groups=tuple(curves.keys[group] for group in curves.order if is_small[group]),
     )
     if second_pass is None or not large_groups:
@@ -278,7 +278,7 @@ def _total_gain(fold_gains: Floats, fold_shares: Floats, confidence: float) -> _
     # One fold's gain times k estimates the total, so this is the s of such estimates.
     deviation = fold_count * math.sqrt(np.square(residuals).sum() / degrees_of_freedom)
     standard_error = deviation * math.sqrt(1 / fold_count + 1 / degrees_of_freedom)
-    margin = student(z_score(confidence), degrees_of_freedom) * standard_error
+    margin = float(student_t(z_score(confidence), degrees_of_freedom)) * standard_error
     return _Gain(value=total, interval=(total - margin, total + margin))
 
 

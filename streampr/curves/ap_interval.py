@@ -139,7 +139,7 @@ def average_precision_interval(
 
 def _estimate(steps: Steps, fp_squares: Floats) -> _Estimate:
     """Return AP and its standard error, given the negatives' squares at or above each step."""
-    influence = Influence.of(steps)
+    influence = Influence.from_steps(steps)
     squares_between_steps = fp_squares - steps.segments.following(fp_squares)
     variance = influence.variance(steps.positives.squared(), squares_between_steps)
     return _Estimate(value=influence.average_precision, error=np.sqrt(variance))

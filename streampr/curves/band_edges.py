@@ -89,9 +89,9 @@ class _Places(NamedTuple):
         """Return the places of some curves, given each curve's typical weight of a labelled row."""
         # Rows in one bin of either kind must tie, or a wide bin would look like a gap.
         labelled = source.labelled.positives.plus(source.labelled.negatives)
-        labelled = source.unlabelled_spans.lowered(labelled)
-        unlabelled = source.labelled_spans.lowered(source.unlabelled)
-        unlabelled = source.unlabelled_spans.lowered(unlabelled)
+        labelled = source.unlabelled_spans.move_to_lowest(labelled)
+        unlabelled = source.labelled_spans.move_to_lowest(source.unlabelled)
+        unlabelled = source.unlabelled_spans.move_to_lowest(unlabelled)
 
         distinct, labels_at_or_above = labelled.distinct()
         scores = distinct.tally.scores
@@ -101,12 +101,12 @@ class _Places(NamedTuple):
 
         # An even place and the odd place after it flag the same labels. The inserted values are for
         # each curve's first place and its last.
-        descending = segments.each_reversed()
+        descending = segments.reversing_order()
         labels = np.insert(labels_at_or_above[descending], segments.starts, 0).repeat(2)
         rows = labels.copy()
         rows[0::2] += np.insert(unlabelled_at_or_above[descending], segments.starts, 0)
         rows[1::2] += np.insert(unlabelled_above[descending], segments.ends, unlabelled.totals)
-        places = Segments.of_sizes(2 * segments.sizes + 2)
+        places = Segments.from_sizes(2 * segments.sizes + 2)
         if (row_weights != 1).any():
             rows /= places.repeat(row_weights)
             labels /= places.repeat(row_weights)
@@ -168,7 +168,7 @@ def even_bands(source: PartlyLabelled) -> tuple[Bands, Bools]:
     is_cut[places.segments.starts] = False
     band_ends = np.flatnonzero(is_cut)
     segments = places.segments.kept(band_ends)
-    band_ends = band_ends[segments.each_reversed()]
+    band_ends = band_ends[segments.reversing_order()]
     unknown = np.isin(band_ends, gaps.ends) | segments.repeat(labelled.mass == 0)
     bands = Bands(places.lows_at(band_ends), segments)
     return _extended_into_gaps(bands, unknown, source, row_weights), unknown
@@ -249,7 +249,7 @@ def _likeliest_jumps(places: _Places, stretches: _Stretches) -> tuple[Indices, F
     while True:
         strides = (stop - first) // _MOST_PLACES + 1
         cut_counts = (stop - first + strides - 1) // strides
-        cuts_of_stretches = Segments.of_sizes(cut_counts)
+        cuts_of_stretches = Segments.from_sizes(cut_counts)
         for_each_cut = cuts_of_stretches.repeat
         cuts = for_each_cut(first) + for_each_cut(strides) * cuts_of_stretches.places_within()
         if_split = log_likelihood_between(for_each_cut(starts), cuts)

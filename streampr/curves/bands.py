@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.curves.bounds import SpanTable
-from streampr.curves.gathering import Gathering, sort_each
+from streampr.curves.gathering import Gathering, sort_segments
 from streampr.curves.point import share_of
 from streampr.curves.segments import Segments
 from streampr.curves.table import CurveTable
@@ -114,9 +114,9 @@ class Bands(NamedTuple):
     def cut_at(self, edges: Array, segments: Segments) -> "Bands":
         """Return the bands cut at more lows, given a segment of `edges` for each curve."""
         curves = np.arange(len(segments))
-        gathering = Gathering.of([self.segments, segments], [curves, curves], len(curves))
-        lows = gathering.gathered([self.lows, edges])
-        sort_each(lows, gathering.segments)
+        gathering = Gathering.from_targets([self.segments, segments], [curves, curves], len(curves))
+        lows = gathering.gather([self.lows, edges])
+        sort_segments(lows, gathering.segments)
         distinct = gathering.segments.starts_of_ties(lows)
         return Bands(lows[distinct], gathering.segments.kept(distinct))
 
@@ -146,7 +146,7 @@ class Bands(NamedTuple):
         mass = tally.masses() * entries.repeat(factors)
         squares = mass * entries.repeat(np.maximum(row_weights, TINY))
         scaled = Tallies(Tally(tally.scores, mass, squares), rows.whole.segments)
-        return RunsTable((scaled.with_mass(),))
+        return RunsTable((scaled.without_empty_entries(),))
 
     def spans_where(self, mask: Bools) -> SpanTable:
         """Return the scores that some bands cover, with a span for each run of such bands.

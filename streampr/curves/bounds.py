@@ -34,11 +34,13 @@ class Spans(NamedTuple):
     low: Floats
     high: Floats
 
-    def lowered(self, tally: Tally) -> Tally:
+    def move_to_lowest(self, tally: Tally) -> Tally:
         """Return the rows with each score that lies in a span moved to the span's lowest score."""
         if not len(self.low):
             return tally
-        scores = SpanTable.of([self]).lowest(tally.scores, Segments.single(len(tally)))
+        scores = SpanTable.from_spans([self]).counted_scores(
+            tally.scores, Segments.single(len(tally))
+        )
         return replace(tally, scores=scores, mass=tally.masses())
 
     def plus(self, other: "Spans") -> "Spans":
@@ -77,7 +79,7 @@ class SpanTable(NamedTuple):
     segments: Segments
 
     @staticmethod
-    def of(curves: Sequence[Spans]) -> "SpanTable":
+    def from_spans(curves: Sequence[Spans]) -> "SpanTable":
         """Return a table of the spans of some curves."""
         if len(curves) == 1:
             [spans] = curves
@@ -85,7 +87,7 @@ class SpanTable(NamedTuple):
         return SpanTable(
             low=np.concatenate([NO_SPANS.low, *(spans.low for spans in curves)]),
             high=np.concatenate([NO_SPANS.high, *(spans.high for spans in curves)]),
-            segments=Segments.of_sizes([len(spans.low) for spans in curves]),
+            segments=Segments.from_sizes([len(spans.low) for spans in curves]),
         )
 
     @staticmethod
@@ -115,9 +117,9 @@ class SpanTable(NamedTuple):
     def pooled(self, mask: Bools) -> "SpanTable":
         """Return a table of one curve, with the spans of all the curves where `mask` is true."""
         is_kept = self.segments.repeat(mask)
-        return SpanTable.of([_join_overlapping(self.low[is_kept], self.high[is_kept])])
+        return SpanTable.from_spans([_join_overlapping(self.low[is_kept], self.high[is_kept])])
 
-    def lowest(self, scores: Array, segments: Segments) -> Floats:
+    def counted_scores(self, scores: Array, segments: Segments) -> Floats:
         """Return the score that each score is counted at: the lowest of its span, or itself.
 
         The table must have at least one span.
@@ -128,16 +130,16 @@ class SpanTable(NamedTuple):
         is_inside &= scores <= self.high[spans]
         return np.where(is_inside, self.low[spans], scores)
 
-    def lowered(self, rows: RunsTable) -> RunsTable:
+    def move_to_lowest(self, rows: RunsTable) -> RunsTable:
         """Return the rows with each score that lies in a span moved to the span's lowest score."""
         if not len(self.low):
             return rows
         tally = rows.whole.tally
         segments = rows.whole.segments
-        lowered = replace(tally, scores=self.lowest(tally.scores, segments))
+        lowered = replace(tally, scores=self.counted_scores(tally.scores, segments))
         return RunsTable((Tallies(lowered, segments),))
 
-    def highest(self, scores: Array, segments: Segments) -> Floats:
+    def highest_scores(self, scores: Array, segments: Segments) -> Floats:
         """Return the highest score that each counted score may stand for.
 
         That is the top of the span which starts at the score, or else the score itself.
@@ -172,7 +174,7 @@ class BinErrors(NamedTuple):
 def bin_errors(spans: SpanTable, steps: Steps, fp_above: Floats) -> BinErrors:
     """Return how far each span may move AP, given the negative mass strictly above each step."""
     scores = steps.positives.scores
-    highest = spans.highest(scores, steps.segments)
+    highest = spans.highest_scores(scores, steps.segments)
     # With no negative in or above a span, its precision is 1 whatever the order inside it.
     in_doubt = np.flatnonzero((highest > scores) & (steps.fp > 0))
     segments = steps.segments.kept(in_doubt)

@@ -23,20 +23,14 @@ _LARGEST_EXPONENT = 200
 """It keeps t and its square finite. A t that it limits is so large as to allow any value anyway."""
 
 
-def student(z: float, degrees_of_freedom: float) -> float:
-    """Return `student_t` of one z, as a Python float.
-
-    >>> round(student(1.96, 5), 2), round(student(1.96, 30), 2)
-    (2.58, 2.04)
-    """
-    return float(student_t(z, degrees_of_freedom))
-
-
 def student_t(z: Floats | float, degrees_of_freedom: Array | float) -> Floats:
     """Return the quantile of Student's t that has the same tail as a normal z.
 
     This is Wallace's approximation, which errs on the wide side. With n degrees of freedom,
     t² = n (exp(u² / n) - 1), where u = z (8n + 3) / (8n + 1).
+
+    >>> student_t(1.96, np.array([5, 30])).round(2).tolist()
+    [2.58, 2.04]
     """
     scaled_z = z * (8 * degrees_of_freedom + 3) / (8 * degrees_of_freedom + 1)
     exponent = np.minimum(scaled_z**2 / degrees_of_freedom, _LARGEST_EXPONENT)
@@ -58,7 +52,7 @@ class BucketTable:
     One bin, class and bucket make a *cell*. Empty cells are left out.
     """
 
-    WIDTH: ClassVar[int]
+    BUCKET_COUNT: ClassVar[int]
     """The number of buckets, which is a power of two."""
 
     lows: Floats
@@ -66,7 +60,7 @@ class BucketTable:
     bins: Segments
     """Each curve's bins, among the `lows`. A curve without such sums has none."""
     cells: Indices
-    """Each is `(bin * 2 + class) * WIDTH + bucket`, where the positives are class 0.
+    """Each is `(bin * 2 + class) * BUCKET_COUNT + bucket`, where the positives are class 0.
 
     A bin's number is its place in `lows`. A cell may come several times, and its masses then add.
     """
@@ -86,9 +80,9 @@ class BucketTable:
     @classmethod
     def concatenated(cls, tables: Sequence[Self]) -> Self:
         """Return the curves of several tables, one table after another."""
-        first_bins = Segments.of_sizes([len(table.lows) for table in tables]).starts
+        first_bins = Segments.from_sizes([len(table.lows) for table in tables]).starts
         cells = [
-            table.cells + first_bin * 2 * cls.WIDTH
+            table.cells + first_bin * 2 * cls.BUCKET_COUNT
             for table, first_bin in zip(tables, first_bins, strict=True)
         ]
         return cls(
@@ -110,7 +104,7 @@ class BucketTable:
         return type(self)(
             lows=self.lows[bins],
             bins=segments,
-            cells=self.cells[places] - bins.start * 2 * self.WIDTH,
+            cells=self.cells[places] - bins.start * 2 * self.BUCKET_COUNT,
             mass=self.mass[places],
         )
 
@@ -120,7 +114,7 @@ class BucketTable:
         return replace(self, mass=self.mass * factor_of_class[self._class_of_cell])
 
     @property
-    def buckets(self) -> Indices:
+    def used_bucket_counts(self) -> Indices:
         """The number of each curve's buckets that say something of its scatter."""
         raise NotImplementedError
 
@@ -129,15 +123,15 @@ class BucketTable:
 
         The result has an item for each of `curves`. It is 1 for a curve without sums.
         """
-        degrees_of_freedom = np.maximum(self.buckets[curves] - 1, 1)
+        degrees_of_freedom = np.maximum(self.used_bucket_counts[curves] - 1, 1)
         factors = np.square(student_t(z, degrees_of_freedom) / z)
         return np.where(self.bins.sizes[curves] > 0, factors, 1.0)
 
     @cached_property
     def bins_and_columns(self) -> tuple[Indices, Indices]:
-        """The bin of each cell, and its *column* in that bin, which is `class * WIDTH + bucket`."""
-        bins = self.cells // (2 * self.WIDTH)
-        return bins, self.cells - bins * (2 * self.WIDTH)
+        """The bin of each cell, and its *column* there, `class * BUCKET_COUNT + bucket`."""
+        bins = self.cells // (2 * self.BUCKET_COUNT)
+        return bins, self.cells - bins * (2 * self.BUCKET_COUNT)
 
     @cached_property
     def _influence(self) -> Influence:
@@ -154,7 +148,7 @@ class BucketTable:
             totals=self.bins.sum(positives),
         )
         with np.errstate(all="ignore"):
-            return Influence.of(steps)
+            return Influence.from_steps(steps)
 
     def _variance_if_independent(self, weights: RowWeights) -> Floats:
         """Return the variance that the coarse curves' AP would have, with independent rows."""
@@ -166,8 +160,8 @@ class BucketTable:
 
     def _sum_by_bucket(self, values: Floats) -> Floats:
         """Sum a value for each cell into an array with the axes (curve, bucket)."""
-        sums = weighted_counts(self._curve_and_bucket, values, len(self.bins) * self.WIDTH)
-        return sums.reshape(-1, self.WIDTH)
+        sums = weighted_counts(self._curve_and_bucket, values, len(self.bins) * self.BUCKET_COUNT)
+        return sums.reshape(-1, self.BUCKET_COUNT)
 
     @cached_property
     def _positives_by_bucket(self) -> Floats:
@@ -178,25 +172,27 @@ class BucketTable:
     @cached_property
     def _mass_by_bin(self) -> ClassMasses:
         """The mass in each bin, of all buckets together."""
-        bin_and_class = self.cells // self.WIDTH
+        bin_and_class = self.cells // self.BUCKET_COUNT
         mass = weighted_counts(bin_and_class, self.mass, 2 * len(self.lows))
         return ClassMasses(positives=mass[0::2], negatives=mass[1::2])
 
     @property
     def _class_of_cell(self) -> Indices:
         _, columns = self.bins_and_columns
-        return columns // self.WIDTH
+        return columns // self.BUCKET_COUNT
 
     @cached_property
     def _curve_and_bucket(self) -> Indices:
-        """For each cell, `curve * WIDTH + bucket`."""
+        """For each cell, `curve * BUCKET_COUNT + bucket`."""
         bins, columns = self.bins_and_columns
-        # The mask gives the bucket, as `% WIDTH` would, but more quickly.
-        return self.bins.owners[bins] * self.WIDTH + (columns & (self.WIDTH - 1))
+        # The mask gives the bucket, as `% BUCKET_COUNT` would, but more quickly.
+        return self.bins.segment_of_value[bins] * self.BUCKET_COUNT + (
+            columns & (self.BUCKET_COUNT - 1)
+        )
 
     @cached_property
     def _order_by_curve(self) -> tuple[Indices, Segments]:
         """The places that sort the cells by their curve, and each curve's segment of them."""
-        curves = self._curve_and_bucket // self.WIDTH
+        curves = self._curve_and_bucket // self.BUCKET_COUNT
         sizes = np.bincount(curves, minlength=len(self.bins))
-        return curves.argsort(kind="stable"), Segments.of_sizes(sizes)
+        return curves.argsort(kind="stable"), Segments.from_sizes(sizes)

@@ -20,7 +20,7 @@ from streampr.inputs.arrays import TINY, Array, Floats
 class Cells(NamedTuple):
     """The 2n + 1 cells that n edges make.
 
-    >>> Cells(np.array([0.2, 0.6])).of(np.array([0.9, 0.6, 0.4, 0.2, 0.1])).tolist()
+    >>> Cells(np.array([0.2, 0.6])).cell_of(np.array([0.9, 0.6, 0.4, 0.2, 0.1])).tolist()
     [0, 1, 2, 3, 4]
     """
 
@@ -32,7 +32,7 @@ class Cells(NamedTuple):
         """The lower end of each cell. A range has the edge under it, which it does not include."""
         return np.append(self.edges[::-1].repeat(2), -np.inf)
 
-    def of(self, scores: Array) -> Array:
+    def cell_of(self, scores: Array) -> Array:
         """Return the cell of each score."""
         edges_below = self.edges.searchsorted(scores, "left")
         padded_edges = np.append(self.edges, np.nan)  # For the scores above all edges.
@@ -42,14 +42,14 @@ class Cells(NamedTuple):
         cells -= is_on_edge  # That edge's cell comes just before the range.
         return cells
 
-    def counted(self, runs: Runs) -> Floats:
+    def mass_by_cell(self, runs: Runs) -> Floats:
         """Return the mass of some rows in each cell."""
         counts = np.zeros(len(self.lows))
         for tally in runs.tallies:
-            counts += np.bincount(self.of(tally.scores), tally.masses(), len(counts))
+            counts += np.bincount(self.cell_of(tally.scores), tally.masses(), len(counts))
         return counts
 
-    def parts(self, positives: Floats, negatives: Floats) -> tuple[Floats, Floats]:
+    def ap_and_influences(self, positives: Floats, negatives: Floats) -> tuple[Floats, Floats]:
         """Return AP, and what a positive and a negative in each cell contribute to it.
 
         Both arguments have the axes (..., cell). AP has the axes (...), and the contributions have

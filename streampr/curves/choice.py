@@ -125,7 +125,7 @@ class Goal:
         has_minimum_above_zero = bool(self.min_precision or self.min_recall)
         return self.fp_cost is not None and not has_minimum_above_zero
 
-    def measure(self, has_amounts: bool) -> str:
+    def measure_name(self, has_amounts: bool) -> str:
         """Return the name, for users, of what `achieved` gives."""
         if self.fp_cost is not None:
             return "cost saved"

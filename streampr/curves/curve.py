@@ -415,7 +415,7 @@ class Curve:
     # The members from here on serve the rest of the package, and are not in the API reference.
 
     @staticmethod
-    def of_table(table: CurveTable, index: int) -> "Curve":
+    def from_table(table: CurveTable, index: int) -> "Curve":
         """Return one curve of a table as a plain `Curve`, which shares the table's arrays.
 
         It has no unlabelled rows and no label design. `views.curve_of` keeps the design.
@@ -436,7 +436,7 @@ class Curve:
     @cached_property
     def table(self) -> CurveTable:
         """The table of this one curve, which computes all its figures."""
-        return self._counts()
+        return self._plain_table()
 
     @property
     def runs(self) -> tuple[Runs, Runs]:
@@ -489,7 +489,7 @@ class Curve:
 
     def scaled(self, positives: float = 1.0, negatives: float = 1.0) -> "Curve":
         """Return the curve with the weight of every row multiplied by its class's factor."""
-        return Curve.of_table(self.table.scaled(positives, negatives), 0)
+        return Curve.from_table(self.table.scaled(positives, negatives), 0)
 
     def flagging_none(self) -> OperatingPoint:
         """Return the point that flags no row."""
@@ -560,18 +560,18 @@ class Curve:
             self.day_sums,
         )
 
-    def _counts(self) -> CurveTable:
+    def _plain_table(self) -> CurveTable:
         """Return a new table of this one curve, without the label design of a subclass."""
         return CurveTable(
-            positive_rows=RunsTable.of([self.positive_runs]),
-            negative_rows=RunsTable.of([self.negative_runs]),
-            spans=SpanTable.of([self.spans]),
+            positive_rows=RunsTable.from_runs([self.positive_runs]),
+            negative_rows=RunsTable.from_runs([self.negative_runs]),
+            spans=SpanTable.from_spans([self.spans]),
             has_float32=np.array([self.has_float32]),
             has_missed=np.array([self.has_missed]),
             sign=self.sign,
             units=None if self.unit_sums is None else UnitTable.from_sums([self.unit_sums]),
             days=self.day_sums,
-            amounts=None if self.amounts is None else RunsTable.of([self.amounts]),
+            amounts=None if self.amounts is None else RunsTable.from_runs([self.amounts]),
             negative_rate=self.negative_rate,
             unlabelled=None if self.unlabelled is None else UnlabelledTable.of([self.unlabelled]),
         )
@@ -598,4 +598,4 @@ def _as_points(point: OperatingPoint) -> Points:
     """Check that a user's argument is a point, and return it as columns."""
     if not isinstance(point, OperatingPoint):
         raise InputError("Expected an OperatingPoint.", "Get one from at() or choose().")
-    return Points.of(point)
+    return Points.from_point(point)

@@ -59,7 +59,7 @@ class DayTable(BucketTable):
     in any order, and `curves` then has the curve of each threshold.
     """
 
-    WIDTH: ClassVar[int] = DAY_BUCKETS
+    BUCKET_COUNT: ClassVar[int] = DAY_BUCKETS
 
     @property
     def has_days(self) -> Bools:
@@ -67,7 +67,7 @@ class DayTable(BucketTable):
         return self.bins.sizes > 0
 
     @cached_property
-    def buckets(self) -> Indices:
+    def used_bucket_counts(self) -> Indices:
         """The number of each curve's days that have rows."""
         buckets: Indices = np.count_nonzero(self._sum_by_bucket(self.mass), axis=1)
         return buckets
@@ -110,7 +110,7 @@ class DayTable(BucketTable):
         slope = positive_rows / smoothed_hits + positive_rows / smoothed_misses
         ratios = np.ones(len(self.bins))
         ratios[curves] = variance_ratio(
-            between_days=jackknife.variance(smoothed_logit, self.buckets[curves]),
+            between_days=jackknife.variance(smoothed_logit, self.used_bucket_counts[curves]),
             independent=self._variance_if_independent(weights)[curves] * slope**2,
         )
         return ratios
@@ -135,7 +135,7 @@ class DayTable(BucketTable):
             misses = (fp[..., first_slots] - fp[..., end_slots]) / weights.negative[case_curves]
             return hits, misses
 
-        ratios = jackknife.variance_ratios(hits_and_misses, self.buckets[case_curves])
+        ratios = jackknife.variance_ratios(hits_and_misses, self.used_bucket_counts[case_curves])
         return self._larger_of_both_sides(ratios[case_of_threshold], curves)
 
     def recall_variance_ratios(
@@ -155,7 +155,7 @@ class DayTable(BucketTable):
             misses = (tp[..., lowest_slots] - tp[..., first_slots]) / weight
             return hits, misses
 
-        ratios = jackknife.variance_ratios(hits_and_misses, self.buckets[case_curves])
+        ratios = jackknife.variance_ratios(hits_and_misses, self.used_bucket_counts[case_curves])
         return self._larger_of_both_sides(ratios[case_of_threshold], curves)
 
     @property

@@ -161,8 +161,8 @@ def _bands_of_imputed(
     labelled = source.labelled
     spans = source.labelled_spans
     weighted = RowsByClass(
-        positives=labelled.positives.plus(spans.lowered(imputed.stood_for_by_positives)),
-        negatives=labelled.negatives.plus(spans.lowered(imputed.stood_for_by_negatives)),
+        positives=labelled.positives.plus(spans.move_to_lowest(imputed.stood_for_by_positives)),
+        negatives=labelled.negatives.plus(spans.move_to_lowest(imputed.stood_for_by_negatives)),
     )
     source = source._replace(weighted=weighted)
     bands, _ = even_bands(source)

@@ -30,7 +30,7 @@ class Edges(NamedTuple):
     """Which thresholds mean `score > inf`, which no edge can say. None if all are inclusive."""
 
     @staticmethod
-    def of(
+    def from_thresholds(
         values: Floats,
         inclusive: Bools,
         segments: Segments,

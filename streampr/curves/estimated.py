@@ -190,7 +190,7 @@ class EstimatedTable(CurveTable):
             amount_missed=np.where(has_unknown_band, np.nan, points.amount_missed),
         )
 
-    def cut_unlabelled_bins(self, points: Points) -> Bools:
+    def is_inside_unlabelled_bin(self, points: Points) -> Bools:
         """Say which thresholds lie inside a bin of the unlabelled rows."""
         cut_bins = self.edges_of(points).spans_cut(self._unlabelled_spans)
         return cut_bins >= 0
@@ -238,7 +238,7 @@ class EstimatedTable(CurveTable):
         if self.units is None:
             return np.ones(len(self))
         effects = self._effects_of_units * self.units.widening(z)
-        return np.where(self.units.buckets > 0, effects, 1.0)
+        return np.where(self.units.used_bucket_counts > 0, effects, 1.0)
 
     @cached_property
     def known_mass(self) -> Floats:
@@ -252,7 +252,7 @@ class EstimatedTable(CurveTable):
         above += self.negative_rows.mass_above(lows, segments, inclusive=True)
         return np.where(self.is_unknown, above * (1 + MASS_ROUNDING), np.inf)
 
-    def _worth_trying(self, candidates: Candidates, goal: Goal) -> Candidates:
+    def _prepare_candidates(self, candidates: Candidates, goal: Goal) -> Candidates:
         """Drop the candidates that the goal cannot be judged at, and thin out those to simulate."""
         flagged = candidates.tp + candidates.fp
         is_tried = flagged <= candidates.segments.repeat(self.known_mass)
@@ -261,7 +261,7 @@ class EstimatedTable(CurveTable):
         candidates = candidates.where(is_tried)
         if goal.confidence is not None:
             candidates = candidates.where(self._are_kept_by_thinning(candidates))
-        return super()._worth_trying(candidates, goal)
+        return super()._prepare_candidates(candidates, goal)
 
     def _are_kept_by_thinning(self, candidates: Candidates) -> Bools:
         """Say which candidates to keep: of an estimate, those at ranks that grow by a fixed ratio.
@@ -317,7 +317,7 @@ class EstimatedTable(CurveTable):
         effects_by_level = {level: self.design_effects(level) for level in set(levels)}
         for point, cells in self._cells_of_points(points, flagged.edges()):
             level = levels[point]
-            effect = effects_by_level[level][points.owners[point]]
+            effect = effects_by_level[level][points.segment_of_value[point]]
             figure_at_point = partial(figure, flagged.contain(point, cells.lows))
             limits = _simulate_interval(values.item(point), cells, figure_at_point, effect, level)
             intervals.low[point], intervals.high[point] = limits
@@ -339,7 +339,7 @@ class EstimatedTable(CurveTable):
                 cut_design = CutDesign(
                     design=design,
                     edges=edges[places].ravel(),
-                    segments=Segments.of_sizes(np.where(has_point, edges_per_point, 0)),
+                    segments=Segments.from_sizes(np.where(has_point, edges_per_point, 0)),
                 )
                 for curve, place in zip(curves.tolist(), places.tolist(), strict=True):
                     yield place, cut_design.cells_of(curve)
@@ -390,7 +390,7 @@ class EstimatedTable(CurveTable):
     def _effects_of_units(self) -> Floats:
         """The design effects of units on AP, before they are widened for a confidence."""
         assert self.units is not None
-        return self.units.of_average_precision(self.labelled_weights)
+        return self.units.average_precision_effects(self.labelled_weights)
 
     def _if_known(self, values: Floats) -> Floats:
         """Return a figure of each curve, with NaN for the curves that have an unknown band."""

@@ -167,4 +167,4 @@ def _split_scores(parts: list[Runs], spans: Spans) -> Floats:
             scores.append(tally.scores[-ranks])
             scores.append(tally.scores[ranks - 1])
     distinct = Tally(np.unique(np.concatenate(scores).astype(np.float64)))
-    return np.unique(spans.lowered(distinct).scores)
+    return np.unique(spans.move_to_lowest(distinct).scores)

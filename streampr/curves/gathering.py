@@ -13,7 +13,7 @@ import numpy as np
 
 from streampr import threads
 from streampr.curves.segments import Segments
-from streampr.curves.sorting import flat, scatter_by_code, sort
+from streampr.curves.sorting import as_kernel_array, scatter_by_code, sort
 from streampr.inputs.arrays import Array, Indices
 from streampr.kernels import loops
 
@@ -27,9 +27,9 @@ class Gathering:
 
     One plan moves every column of the same rows. Segments that join keep the order of the sources.
 
-    >>> sources = [Segments.of_sizes([1, 2]), Segments.of_sizes([1])]
-    >>> gathering = Gathering.of(sources, [np.array([1, 0]), np.array([1])], count=2)
-    >>> gathering.gathered([np.array([1.0, 2.0, 3.0]), np.array([4.0])]).tolist()
+    >>> sources = [Segments.from_sizes([1, 2]), Segments.from_sizes([1])]
+    >>> gathering = Gathering.from_targets(sources, [np.array([1, 0]), np.array([1])], count=2)
+    >>> gathering.gather([np.array([1.0, 2.0, 3.0]), np.array([4.0])]).tolist()
     [2.0, 3.0, 1.0, 4.0]
     """
 
@@ -40,7 +40,9 @@ class Gathering:
     """The segments of the result."""
 
     @staticmethod
-    def of(sources: Sequence[Segments], targets: Sequence[Indices], count: int) -> "Gathering":
+    def from_targets(
+        sources: Sequence[Segments], targets: Sequence[Indices], count: int
+    ) -> "Gathering":
         """Plan a result of `count` segments. Segment j of source i joins `targets[i][j]`."""
         # Here a *piece* is one segment of one source. These two arrays have an item for each.
         piece_sizes = np.concatenate([source.sizes for source in sources])
@@ -48,20 +50,20 @@ class Gathering:
         piece_count = len(piece_targets)
 
         # A counting sort lays the pieces out by their target.
-        pieces_by_target = Segments.of_sizes(np.bincount(piece_targets, minlength=count))
+        pieces_by_target = Segments.from_sizes(np.bincount(piece_targets, minlength=count))
         order = scatter_by_code(np.arange(piece_count), piece_targets, pieces_by_target.starts)
-        pieces_in_result = Segments.of_sizes(piece_sizes[order])
+        pieces_in_result = Segments.from_sizes(piece_sizes[order])
         piece_starts = np.empty(piece_count, np.intp)
         piece_starts[order] = pieces_in_result.starts
 
-        pieces_by_source = Segments.of_sizes([len(source) for source in sources])
+        pieces_by_source = Segments.from_sizes([len(source) for source in sources])
         return Gathering(
             sources=sources,
             places=[piece_starts[pieces] for pieces in pieces_by_source.slices()],
             segments=Segments(pieces_in_result.edges[pieces_by_target.edges]),
         )
 
-    def gathered(self, arrays: Sequence[Array]) -> Array:
+    def gather(self, arrays: Sequence[Array]) -> Array:
         """Return a new array of all the values, given an array for each source."""
         dtype = np.result_type(*{array.dtype for array in arrays})
         # The kernel moves only values of four or eight bytes. float32 holds any narrower value.
@@ -69,7 +71,7 @@ class Gathering:
         result = np.empty(self.segments.edges[-1], kernel_dtype)
 
         def move(source: int) -> None:
-            values = flat(arrays[source], kernel_dtype)
+            values = as_kernel_array(arrays[source], kernel_dtype)
             loops.deal_runs(self.sources[source].edges, self.places[source], values, result)
 
         most_threads = len(arrays) if _are_long(self.segments) else 1
@@ -77,7 +79,7 @@ class Gathering:
         return result.astype(dtype, copy=False)
 
 
-def sort_each(scores: Array, segments: Segments) -> None:
+def sort_segments(scores: Array, segments: Segments) -> None:
     """Sort each segment in place, with -0.0 made 0.0."""
     views = (scores[start:end] for start, end in pairwise(segments.edges.tolist()))
     if not _are_long(segments):
@@ -123,7 +125,7 @@ def order_by_curve(scores: Array, curves: Array | None, count: int) -> tuple[Ind
     if curves is None:
         return by_score, Segments.single(len(scores))
     # Scattering is stable, so the rows of each curve stay in the order of their scores.
-    segments = Segments.of_sizes(np.bincount(curves, minlength=count))
+    segments = Segments.from_sizes(np.bincount(curves, minlength=count))
     codes = curves.astype(np.uint32, copy=False)[by_score]
     return scatter_by_code(by_score, codes, segments.starts), segments
 

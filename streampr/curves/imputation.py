@@ -131,7 +131,7 @@ def _pooled(rows: PartlyLabelled, mask: Bools) -> PartlyLabelled:
 def _repeated(spans: SpanTable, mask: Bools) -> SpanTable:
     """Return a table in which each group in `mask` has the spans of a table of one."""
     count = np.count_nonzero(mask)
-    segments = Segments.of_sizes(np.where(mask, len(spans.low), 0))
+    segments = Segments.from_sizes(np.where(mask, len(spans.low), 0))
     return SpanTable(np.tile(spans.low, count), np.tile(spans.high, count), segments)
 
 

@@ -110,7 +110,7 @@ class Influence(NamedTuple):
     """That of a negative at or above each step and below the next. Below all steps, it is zero."""
 
     @staticmethod
-    def of(steps: Steps) -> "Influence":
+    def from_steps(steps: Steps) -> "Influence":
         """Return the influences at some curves' steps.
 
         With P for all positives, and sums over the steps at or below the row, they are
@@ -162,7 +162,7 @@ class Influence(NamedTuple):
         return np.where(step_of_row < 0, 0.0, influence)
 
 
-class Sampled(NamedTuple):
+class CellSample(NamedTuple):
     """The rows that a sample has in one cell of a confusion matrix, at each of some points."""
 
     mass: Floats | float
@@ -189,11 +189,11 @@ class Sampled(NamedTuple):
         cautious: Floats = weight + (added - weight) * added / (self.mass + added)
         return cautious
 
-    def without(self, part: "Sampled") -> "Sampled":
+    def without(self, part: "CellSample") -> "CellSample":
         """Return the cell less some of its rows."""
         return self._replace(mass=self.mass - part.mass, squares=self.squares - part.squares)
 
-    def weighted_like(self, other_class: "Sampled", ratio: Floats) -> "Sampled":
+    def weighted_like(self, other_class: "CellSample", ratio: Floats) -> "CellSample":
         """Return the cell, taking one more row to weigh `ratio` times the other class's rows.
 
         `other_class` is the cell on the same side of the threshold. Weights often go by the score,
@@ -206,7 +206,7 @@ class Sampled(NamedTuple):
 
 
 def ratio_interval(
-    hits: Sampled, misses: Sampled, z: Floats | float, design_effect: Floats | float = 1.0
+    hits: CellSample, misses: CellSample, z: Floats | float, design_effect: Floats | float = 1.0
 ) -> Intervals:
     """Return Wilson's interval for hits / (hits + misses), or NaN where both are zero.
 
@@ -214,7 +214,7 @@ def ratio_interval(
     holds when one side was down-sampled.
     """
 
-    def masses_at_limit(lowered: Sampled, raised: Sampled) -> tuple[Floats, Floats]:
+    def masses_at_limit(lowered: CellSample, raised: CellSample) -> tuple[Floats, Floats]:
         """Return the masses of both sides, when the first side's count is at its lower limit."""
         lowered_weight = lowered.row_weight() * design_effect
         raised_weight = raised.cautious_weight() * design_effect

@@ -111,7 +111,7 @@ def _added_by_scaling(rows: RunsTable, factors: Floats) -> RunsTable:
     mass = tally.masses() * segments.repeat(factors - 1)
     squares = tally.squared() * segments.repeat(factors**2 - 1)
     added = Tallies(Tally(tally.scores, mass, squares), segments)
-    return RunsTable((added.with_mass(),))
+    return RunsTable((added.without_empty_entries(),))
 
 
 @np.errstate(all="ignore")  # A band may lack a class, and a curve any band that has both.

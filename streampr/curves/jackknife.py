@@ -172,7 +172,7 @@ class Jackknife:
     def _flagged(self, mass: Floats) -> ClassMasses:
         """Turn the mass by (..., class, slot) into `tp` and `fp`, with the empty slot added."""
         leading_shape = mass.shape[:-1]
-        segments = Segments.of_sizes(np.tile(self.segments.sizes, math.prod(leading_shape)))
+        segments = Segments.from_sizes(np.tile(self.segments.sizes, math.prod(leading_shape)))
         flagged = np.zeros((*leading_shape, self.slot_count + 1))
         flagged[..., :-1] = segments.suffix_sums(mass.ravel()).reshape(mass.shape)
         return ClassMasses(positives=flagged[..., 0, :], negatives=flagged[..., 1, :])

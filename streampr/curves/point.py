@@ -110,7 +110,7 @@ class Points(NamedTuple):
     amount_missed: Floats | None = None
 
     @staticmethod
-    def of(point: OperatingPoint) -> "Points":
+    def from_point(point: OperatingPoint) -> "Points":
         """Return one point of one curve as columns."""
         return Points(
             segments=ONE_POINT,

@@ -22,7 +22,7 @@ def interpolated_precision(steps: Steps) -> Floats:
     # numbers, so that rounding cannot put a recall of exactly 3 in 10 under 0.3.
     tenths = (steps.tp * _TENTHS // steps.segments.repeat(steps.totals)).astype(np.intp)
     best = np.zeros((len(steps.segments), len(STANDARD_RECALLS)))
-    cells = steps.segments.owners * len(STANDARD_RECALLS) + tenths
+    cells = steps.segments.segment_of_value * len(STANDARD_RECALLS) + tenths
     np.maximum.at(best.reshape(-1), cells, steps.precision())
     # A step also counts for every lower recall.
     return np.maximum.accumulate(best[:, ::-1], axis=1)[:, ::-1]

@@ -92,7 +92,7 @@ class ReweightedCurve(Curve):
 
     @cached_property
     def table(self) -> EstimatedTable:
-        return EstimatedTable.of(self._counts(), {0: self.design})
+        return EstimatedTable.of(self._plain_table(), {0: self.design})
 
     def band_model(self, figure: BandFigure, edges: Floats) -> tuple[BandModel, Floats]:
         """Return how a figure follows from the bands when cut at `edges`, and their lows."""
@@ -101,7 +101,7 @@ class ReweightedCurve(Curve):
 
     def scaled(self, positives: float = 1.0, negatives: float = 1.0) -> "ReweightedCurve":
         table = self.table.scaled(positives, negatives)
-        return ReweightedCurve.of(Curve.of_table(table, 0), table.designs[0])
+        return ReweightedCurve.of(Curve.from_table(table, 0), table.designs[0])
 
     def labels_to_halve(self, confidence: float) -> int | None:
         """Return how many times the labels, chosen in the same way, would halve AP's interval.

@@ -16,17 +16,17 @@ from streampr import threads
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Floats
 
-_FAN = 8
-"""How steeply the sizes of runs fall: see `plus` and `settled`.
+_MERGE_RATIO = 8
+"""How steeply the sizes of runs fall: see `plus` and `consolidated`.
 
 With a larger value, `plus` would merge less often and leave more runs to search.
 """
 _WORTH_A_THREAD = 1 << 16
 """With fewer thresholds, a search of one run is too short to hand to another thread."""
-LONG = 1 << 22
+LONG_RUN = 1 << 22
 """A run of so many entries costs less to search than to sort again, so `plus` makes none longer."""
-LONGEST = 1 << 25
-"""A merge holds its rows twice. Callers of `settled` bound that memory with so many entries."""
+LONGEST_RUN = 1 << 25
+"""A merge holds its rows twice. Callers of `consolidated` bound that memory with so many entries."""
 
 
 @dataclass(frozen=True)
@@ -37,27 +37,27 @@ class Runs:
     """The runs, in any order. None of them is empty."""
 
     @staticmethod
-    def of(tally: Tally) -> "Runs":
+    def from_tally(tally: Tally) -> "Runs":
         """Return the rows of one tally, which may be empty."""
         return Runs((tally,)) if len(tally) else Runs()
 
     def plus(self, other: "Runs") -> "Runs":
         """Return the rows of both.
 
-        A run is merged only once the shorter runs have `_FAN` times its entries, so that a row is
+        A run is merged only once the shorter runs have `_MERGE_RATIO` times its entries, so that a row is
         sorted again only rarely.
         """
-        return Runs(self.tallies + other.tallies)._merged_once(_FAN, LONG)
+        return Runs(self.tallies + other.tallies)._merged_once(_MERGE_RATIO, LONG_RUN)
 
-    def settled(self, longest: int) -> "Runs":
+    def consolidated(self, longest: int) -> "Runs":
         """Return the same rows in fewer runs, which are quicker to search.
 
-        Each run then has over `_FAN` times the entries of all shorter runs together, except where
+        Each run then has over `_MERGE_RATIO` times the entries of all shorter runs together, except where
         a merge would have made a run of over `longest` entries.
         """
         runs = self
         while True:
-            fewer = runs._merged_once(1 / _FAN, longest)
+            fewer = runs._merged_once(1 / _MERGE_RATIO, longest)
             if fewer is runs:
                 return runs
             runs = fewer

@@ -25,7 +25,7 @@ _NOTABLE_GAIN = 0.005
 """A tie gets a warning only if a perfect order among its rows would gain more AP than this."""
 
 
-def remark_on_runs(positive: Runs, negative: Runs) -> None:
+def warn_if_runs_saturated(positive: Runs, negative: Runs) -> None:
     """Warn if many scores were rounded to 1, given the sorted rows of each class."""
     tallies = positive.tallies + negative.tallies
     if not negative.tallies or max(tally.scores[-1] for tally in tallies) != 1:
@@ -39,7 +39,7 @@ def remark_on_runs(positive: Runs, negative: Runs) -> None:
     )
 
 
-def remark_on_scores(positive: Array, negative: Array) -> None:
+def warn_if_scores_saturated(positive: Array, negative: Array) -> None:
     """Warn if many scores were rounded to 1, given the scores of each class in any order."""
     if positive.max(initial=0) != 1 or negative.max(initial=0) != 1:
         return

@@ -15,7 +15,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from streampr.curves.sorting import SearchSide, as_float32, changes, flat, search
+from streampr.curves.sorting import (
+    SearchSide,
+    as_float32,
+    as_kernel_array,
+    differs_from_previous,
+    search,
+)
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.kernels import loops
 
@@ -27,7 +33,7 @@ _WORTH_A_VIEW = 1 << 10
 class Segments:
     """Segment `i` of an array is `values[edges[i] : edges[i + 1]]`. A segment may be empty.
 
-    >>> segments = Segments.of_sizes([2, 0, 1])
+    >>> segments = Segments.from_sizes([2, 0, 1])
     >>> segments.sum(np.array([1.0, 2.0, 4.0])).tolist()
     [3.0, 0.0, 4.0]
     """
@@ -36,7 +42,7 @@ class Segments:
     """They ascend from 0 to the length of the array, and are one more than the segments."""
 
     @staticmethod
-    def of_sizes(sizes: Array | Sequence[int]) -> "Segments":
+    def from_sizes(sizes: Array | Sequence[int]) -> "Segments":
         """Return a segment of each size."""
         edges = np.zeros(len(sizes) + 1, np.intp)
         np.cumsum(sizes, out=edges[1:])
@@ -55,7 +61,7 @@ class Segments:
     @staticmethod
     def concatenated(parts: Sequence["Segments"]) -> "Segments":
         """Return the segments of several arrays that are laid end to end."""
-        return Segments.of_sizes(np.concatenate([part.sizes for part in parts]))
+        return Segments.from_sizes(np.concatenate([part.sizes for part in parts]))
 
     def __len__(self) -> int:
         return len(self.edges) - 1
@@ -73,14 +79,14 @@ class Segments:
         return self.edges[1:] - self.edges[:-1]
 
     @cached_property
-    def owners(self) -> Indices:
+    def segment_of_value(self) -> Indices:
         """The number of the segment that each value lies in."""
         return np.arange(len(self)).repeat(self.sizes)
 
     def places_within(self) -> Indices:
         """Return each value's place in its segment, from 0.
 
-        >>> Segments.of_sizes([2, 0, 3]).places_within().tolist()
+        >>> Segments.from_sizes([2, 0, 3]).places_within().tolist()
         [0, 1, 0, 1, 2]
         """
         places: Indices = np.arange(self.edges[-1]) - self.repeat(self.starts)
@@ -102,18 +108,18 @@ class Segments:
     def take(self, chosen: Indices) -> tuple[Indices, "Segments"]:
         """Return the places of the chosen segments' values, and the segments of `values[places]`.
 
-        >>> places, segments = Segments.of_sizes([2, 0, 1]).take(np.array([2, 0]))
+        >>> places, segments = Segments.from_sizes([2, 0, 1]).take(np.array([2, 0]))
         >>> places.tolist(), segments.sizes.tolist()
         ([2, 0, 1], [1, 2])
         """
-        taken = Segments.of_sizes(self.sizes[chosen])
+        taken = Segments.from_sizes(self.sizes[chosen])
         shifts = taken.repeat(self.starts[chosen] - taken.starts)
         return np.arange(taken.edges[-1]) + shifts, taken
 
-    def each_reversed(self) -> Indices:
+    def reversing_order(self) -> Indices:
         """Return the places that reverse the values within each segment.
 
-        >>> Segments.of_sizes([2, 3]).each_reversed().tolist()
+        >>> Segments.from_sizes([2, 3]).reversing_order().tolist()
         [1, 0, 4, 3, 2]
         """
         return self.repeat(self.starts + self.ends - 1) - np.arange(self.edges[-1])
@@ -127,7 +133,7 @@ class Segments:
 
         The result must not be changed, as it may be a view or `of_segments` itself.
 
-        >>> Segments.of_sizes([2, 0, 1]).repeat(np.array([7, 8, 9])).tolist()
+        >>> Segments.from_sizes([2, 0, 1]).repeat(np.array([7, 8, 9])).tolist()
         [7, 7, 9]
         """
         if len(self.edges) != 2:  # As `len(self) != 1`, without a call on this hot path.
@@ -206,7 +212,7 @@ class Segments:
 
     def starts_of_ties(self, values: Array) -> Indices:
         """Return where each run of equal values begins. No run crosses into the next segment."""
-        is_first = changes(values)
+        is_first = differs_from_previous(values)
         if len(self) > 1:
             first_places = self.edges[self.edges < len(values)]
             is_first[first_places] = True
@@ -215,7 +221,7 @@ class Segments:
     def ties(self, values: Array) -> tuple["Segments", "Segments"]:
         """Return the runs of equal values as segments, and the segments of an array of those runs.
 
-        >>> runs, runs_of_segments = Segments.of_sizes([3, 1]).ties(np.array([7, 7, 8, 8]))
+        >>> runs, runs_of_segments = Segments.from_sizes([3, 1]).ties(np.array([7, 7, 8, 8]))
         >>> runs.sizes.tolist(), runs_of_segments.sizes.tolist()
         ([2, 1, 1], [2, 1])
         """
@@ -237,9 +243,9 @@ class Segments:
         dtype = np.result_type(scores, keys)
         places = np.empty(len(keys), np.intp)
         loops.rank_in_segments(
-            flat(scores, dtype),
+            as_kernel_array(scores, dtype),
             self.edges,
-            flat(keys, dtype),
+            as_kernel_array(keys, dtype),
             key_segments.edges,
             side == "right",
             places,

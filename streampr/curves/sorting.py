@@ -19,7 +19,7 @@ from streampr.kernels import loops, plain
 SearchSide = Literal["left", "right"]
 """As in `np.searchsorted`: whether a key goes before the scores that equal it, or after them."""
 
-_FEW = 1 << 10
+_FEW_VALUES = 1 << 10
 """Up to so many values, NumPy is as fast as a kernel."""
 _TIMED_SCORES = 1 << 14
 """The size of the trial sorts. A larger trial would be steadier, but delay the first real sort."""
@@ -27,7 +27,7 @@ _TIMED_ROUNDS = 2
 """Each sort is timed so often and its best time counts, so that one slow run does not decide."""
 
 
-def by_class(columns: Sequence[Array], masks: Sequence[Bools]) -> tuple[Array, Array]:
+def split_by_class(columns: Sequence[Array], masks: Sequence[Bools]) -> tuple[Array, Array]:
     """Return new arrays of the positives' values and of the negatives' values, in their order.
 
     Each batch has an array in `columns`, and in `masks` an array that is true for its positives.
@@ -44,8 +44,8 @@ def by_class(columns: Sequence[Array], masks: Sequence[Bools]) -> tuple[Array, A
         positive_end = positive_start + int(positive_count)
         negative_end = negative_start + len(mask) - int(positive_count)
         loops.split(
-            flat(mask, mask.dtype),
-            flat(values, dtype),
+            as_kernel_array(mask, mask.dtype),
+            as_kernel_array(values, dtype),
             positives[positive_start:positive_end],
             negatives[negative_start:negative_end],
         )
@@ -58,9 +58,9 @@ def sort(scores: Array, weights: Floats | None = None) -> None:
     """Sort in place, with -0.0 made 0.0. Weights follow their scores, in any order within a tie."""
     if weights is not None:
         # With weights NumPy needs an `argsort` and two gathers, so the kernel pays sooner.
-        kernels = loops if len(scores) > _FEW // 4 else plain
+        kernels = loops if len(scores) > _FEW_VALUES // 4 else plain
         kernels.sort(scores, weights)
-    elif len(scores) <= _FEW or _numpy_is_faster(scores.dtype):
+    elif len(scores) <= _FEW_VALUES or _numpy_is_faster(scores.dtype):
         plain.sort(scores)
     else:
         loops.sort(scores)
@@ -91,7 +91,7 @@ def merge_ascending(arrays: Sequence[Array]) -> Array:
     first = merge_ascending(arrays[:middle])
     second = merge_ascending(arrays[middle:])
     merged = np.empty(len(first) + len(second), np.result_type(first, second))
-    loops.merge(flat(first, merged.dtype), flat(second, merged.dtype), merged)
+    loops.merge(as_kernel_array(first, merged.dtype), as_kernel_array(second, merged.dtype), merged)
     return merged
 
 
@@ -102,14 +102,14 @@ def scatter_by_code(values: Array, codes: Array, starts: Indices) -> Array:
     """
     scattered = np.empty(len(values), values.dtype)
     next_free_places = starts.copy()  # The kernel moves these on.
-    loops.deal(codes, next_free_places, flat(values, values.dtype), scattered)
+    loops.deal(codes, next_free_places, as_kernel_array(values, values.dtype), scattered)
     return scattered
 
 
 def sums_from_top(mass: Floats, entries: Indices) -> Floats:
     """Return the sum of `mass[entry:]` for each of some ascending entries."""
     sums = np.empty(len(entries))
-    loops.sum_from_top(flat(mass, sums.dtype), entries, sums)
+    loops.sum_from_top(as_kernel_array(mass, sums.dtype), entries, sums)
     return sums
 
 
@@ -121,15 +121,17 @@ def search(scores: Array, keys: Array, side: SearchSide) -> Indices:
     """
     if scores.dtype.itemsize < keys.dtype.itemsize:
         keys = as_float32(keys, side)
-    if len(keys) <= _FEW:
+    if len(keys) <= _FEW_VALUES:
         return scores.searchsorted(keys, side)
     dtype = np.result_type(scores, keys)
     places = np.empty(len(keys), np.intp)
-    loops.rank(flat(scores, dtype), flat(keys, dtype), side == "right", places)
+    loops.rank(
+        as_kernel_array(scores, dtype), as_kernel_array(keys, dtype), side == "right", places
+    )
     return places
 
 
-def counted_in_bins(
+def count_in_bins(
     low: Floats, high: Floats, positive: Bools, scores: Array, counts: Floats
 ) -> Indices:
     """Add rows to `counts` in place, and return the places of the rows that are in no bin.
@@ -142,17 +144,17 @@ def counted_in_bins(
         high = as_float32(high, "right")
     outside = np.empty(len(scores), np.intp)
     outside_count = loops.count_in_bins(
-        flat(low, low.dtype),
-        flat(high, high.dtype),
-        flat(positive, positive.dtype),
-        flat(scores, scores.dtype),
+        as_kernel_array(low, low.dtype),
+        as_kernel_array(high, high.dtype),
+        as_kernel_array(positive, positive.dtype),
+        as_kernel_array(scores, scores.dtype),
         counts,
         outside,
     )
     return outside[:outside_count]
 
 
-def flat(values: Array, dtype: np.dtype) -> Array:
+def as_kernel_array(values: Array, dtype: np.dtype) -> Array:
     """Return an array as a kernel takes it: of this type, contiguous and aligned."""
     if values.dtype == dtype and values.flags.c_contiguous and values.flags.aligned:
         return values
@@ -177,7 +179,7 @@ def as_float32(keys: Array, side: SearchSide) -> Array:
     return rounded
 
 
-def changes(values: Array) -> Bools:
+def differs_from_previous(values: Array) -> Bools:
     """Say which values differ from the value before. The first value always does."""
     differs = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=differs[1:])

@@ -176,12 +176,12 @@ def average_precision_in_blocks(positives: Runs, negatives: Runs) -> float:
     # A block starts at the first row of a tie, so that no step lies in two blocks.
     starts = np.unique(scores.searchsorted(scores[::BLOCK])).tolist()
     blocks = list(pairwise([*starts, len(scores)]))
-    negative_table = RunsTable.of([negatives])
+    negative_table = RunsTable.from_runs([negatives])
     thread_count = threads.allowed()
 
     def precision_sum(start: int, end: int) -> float:
         """Return the sum of the precisions of the positives in `scores[start:end]`."""
-        block = RunsTable.of([Runs.of(Tally(scores[start:end]))])
+        block = RunsTable.from_runs([Runs.from_tally(Tally(scores[start:end]))])
         steps = Steps.from_rows(block, negative_table)
         positives_above_block = len(scores) - end
         np.add(steps.tp, positives_above_block, out=steps.tp)

@@ -22,9 +22,9 @@ from streampr.curves.choosing import Candidates, Refusals, choose_thresholds
 from streampr.curves.days import DayTable
 from streampr.curves.edges import Edges
 from streampr.curves.intervals import (
+    CellSample,
     Intervals,
     RowWeights,
-    Sampled,
     for_each_distinct,
     ratio_interval,
     z_score,
@@ -55,9 +55,9 @@ class PointIntervals(NamedTuple):
 class _ConfusionSample(NamedTuple):
     """The cells of some points, as the sample that their intervals are computed from."""
 
-    tp: Sampled
-    fn: Sampled
-    fp: Sampled
+    tp: CellSample
+    fn: CellSample
+    fp: CellSample
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -276,7 +276,7 @@ class CurveTable:
             return Intervals(value, value)
         steps = self.steps
         scores = steps.positives.scores
-        is_binned = self.spans.highest(scores, steps.segments) > scores
+        is_binned = self.spans.highest_scores(scores, steps.segments) > scores
         negatives_in_bin = np.where(is_binned, steps.fp - self._fp_above, 0)
         margin = share_of(steps.mean(negatives_in_bin), self.negatives) / 2 + ROUNDING_MARGIN
         is_exact = steps.segments.count(negatives_in_bin > 0) == 0
@@ -362,7 +362,7 @@ class CurveTable:
         return self._edges(points.threshold, points.inclusive, points.segments)
 
     def _edges(self, thresholds: Floats, inclusive: Bools, segments: Segments) -> Edges:
-        return Edges.of(
+        return Edges.from_thresholds(
             self.sign * thresholds,
             inclusive,
             segments,
@@ -372,11 +372,11 @@ class CurveTable:
 
     # Thresholds that lie inside a bin.
 
-    def cut_unlabelled_bins(self, points: Points) -> Bools:
+    def is_inside_unlabelled_bin(self, points: Points) -> Bools:
         """Say which thresholds lie inside a bin of unlabelled rows. Only estimates count any."""
         return np.zeros(len(points.threshold), bool)
 
-    def with_their_bins(self, points: Points) -> Points:
+    def with_bins_flagged(self, points: Points) -> Points:
         """Return the points with any bin that a threshold lies inside flagged as well."""
         if points.are_all_exact:
             return points
@@ -388,7 +388,7 @@ class CurveTable:
 
     def ranges_at(self, points: Points) -> PointIntervals:
         """Return the least and the most that precision and recall can be, in any order in a bin."""
-        with_bins = self.with_their_bins(points)
+        with_bins = self.with_bins_flagged(points)
         # At worst, the bin's negatives are all flagged and its positives are not. At best it is the
         # other way round. If that would flag nothing, the rows that may be flagged have one class.
         flagged_at_worst = points.tp + with_bins.fp
@@ -457,19 +457,19 @@ class CurveTable:
         """Return the points' cells with their squared weights, and what an unseen row weighs."""
         if not (self.positive_rows.is_weighted or self.negative_rows.is_weighted):
             return _ConfusionSample(
-                tp=Sampled(points.tp, squares=points.tp, typical_weight=1.0),
-                fn=Sampled(points.fn, squares=points.fn, typical_weight=1.0),
-                fp=Sampled(points.fp, squares=points.fp, typical_weight=1.0),
+                tp=CellSample(points.tp, squares=points.tp, typical_weight=1.0),
+                fn=CellSample(points.fn, squares=points.fn, typical_weight=1.0),
+                fp=CellSample(points.fp, squares=points.fp, typical_weight=1.0),
             )
         edges = self.edges_of(points)
         tp_squares, fn_squares = edges.split(self.positive_rows.squared)
         fp_squares, tn_squares = edges.split(self.negative_rows.squared)
         positive_weight = points.segments.repeat(self.row_weights.positive)
         negative_weight = points.segments.repeat(self.row_weights.negative)
-        tp = Sampled(points.tp, tp_squares, positive_weight)
-        fn = Sampled(points.fn, fn_squares, positive_weight)
-        fp = Sampled(points.fp, fp_squares, negative_weight)
-        tn = Sampled(points.tn, tn_squares, negative_weight)
+        tp = CellSample(points.tp, tp_squares, positive_weight)
+        fn = CellSample(points.fn, fn_squares, positive_weight)
+        fp = CellSample(points.fp, fp_squares, negative_weight)
+        tn = CellSample(points.tn, tn_squares, negative_weight)
         positive_to_negative = points.segments.repeat(self._unseen_weights.ratio)
         return _ConfusionSample(
             tp=tp.weighted_like(fp, positive_to_negative),
@@ -494,7 +494,7 @@ class CurveTable:
         if self.units is None:
             return np.ones(len(self))
         widening = self.units.widening(z_score(confidence))
-        return self.units.of_average_precision(self.row_weights) * widening
+        return self.units.average_precision_effects(self.row_weights) * widening
 
     def day_effects(self, confidence: float) -> Floats:
         """Return the design effect of days on each curve's AP, or 1 without days."""
@@ -520,7 +520,7 @@ class CurveTable:
             effects = self._unit_effects_at(lower, z).precision
         if self.days is None:
             return effects
-        curves = lower.segments.owners
+        curves = lower.segments.segment_of_value
         ratios = self.days.precision_variance_ratios(
             lower=self.edges_of(lower).values,
             upper=None if upper is None else self.edges_of(upper).values,
@@ -536,7 +536,7 @@ class CurveTable:
             effects = self._unit_effects_at(points, z).recall
         if self.days is None:
             return effects
-        curves = points.segments.owners
+        curves = points.segments.segment_of_value
         thresholds = self.edges_of(points).values
         ratios = self.days.recall_variance_ratios(thresholds, curves, self.labelled_weights)
         return np.maximum(effects, self.days.design_effects(ratios, z, curves))
@@ -546,7 +546,7 @@ class CurveTable:
         assert self.units is not None
         edges = self.edges_of(points)
         ascending = self.units.ratio_effects(edges.ascending, edges.segments, self.row_weights)
-        widening = self.units.widening(z, points.segments.owners)
+        widening = self.units.widening(z, points.segments.segment_of_value)
         return RatioEffects(
             precision=edges.in_given_order(ascending.precision) * widening,
             recall=edges.in_given_order(ascending.recall) * widening,
@@ -604,7 +604,7 @@ class CurveTable:
             caught=caught,
         )
         was_scored = steps.fp < np.inf
-        return self._worth_trying(candidates.where(was_scored), goal)
+        return self._prepare_candidates(candidates.where(was_scored), goal)
 
     def every_point(self, budgets: Floats | None = None) -> Candidates:
         """Return a point for each distinct score or bin.
@@ -632,7 +632,7 @@ class CurveTable:
         is_missed = segments.repeat(self.has_missed) & (scores == -np.inf)
         return points.where(~is_missed)
 
-    def _worth_trying(self, candidates: Candidates, goal: Goal) -> Candidates:
+    def _prepare_candidates(self, candidates: Candidates, goal: Goal) -> Candidates:
         """Return the candidates, with lower limits for the figures that must hold with confidence.
 
         `EstimatedTable` also leaves some candidates out.

@@ -15,17 +15,17 @@ from itertools import groupby
 
 import numpy as np
 
-from streampr.curves.gathering import Gathering, order_by_curve, sort_each
+from streampr.curves.gathering import Gathering, order_by_curve, sort_segments
 from streampr.curves.runs import Runs
 from streampr.curves.segments import Segments
-from streampr.curves.sorting import SearchSide, changes
+from streampr.curves.sorting import SearchSide, differs_from_previous
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 
 _LONG_CURVE = 1 << 12
 """Copying so many entries takes about as long as one search that is called from Python."""
 _ENTRIES_AT_ONCE = 1 << 18
-"""`entries` cuts long runs into views of this size, which bounds its callers' temporary arrays."""
+"""`pieces` cuts long runs into views of this size, which bounds its callers' temporary arrays."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,7 @@ class Tallies:
         """Return the rows with every weight multiplied by `factor`."""
         return Tallies(self.tally.scaled(factor), self.segments)
 
-    def with_mass(self) -> "Tallies":
+    def without_empty_entries(self) -> "Tallies":
         """Return only the entries whose mass is not zero, as a `Tally` requires."""
         if self.tally.mass is None or self.tally.mass.all():
             return self
@@ -93,13 +93,13 @@ class Tallies:
         """Return all the rows. These curves are so short that cutting them would save nothing."""
         return self
 
-    def entries(self) -> list["Tallies"]:
+    def pieces(self) -> list["Tallies"]:
         """Return all the rows as a single piece."""
         return [self]
 
     def runs_of(self, curve: int) -> Runs:
         """Return a view of one curve's rows."""
-        return Runs.of(self.tally.part(self.segments.slice_of(curve)))
+        return Runs.from_tally(self.tally.part(self.segments.slice_of(curve)))
 
     def mass_above(self, thresholds: Array, segments: Segments, inclusive: bool) -> Floats:
         """Return the mass of its curve above each threshold, or at and above it if `inclusive`."""
@@ -178,7 +178,7 @@ class OneCurve:
     def distinct(self) -> tuple[Tallies, Floats]:
         """Return one entry for each score, and the mass from there up."""
         rows = self.runs.whole()
-        [starts] = changes(rows.scores).nonzero()
+        [starts] = differs_from_previous(rows.scores).nonzero()
         distinct = rows.grouped(starts)
         # Bare rows need no sum, as their mass follows from their places.
         mass_from_each = rows.mass_from(starts) if rows.mass is None else distinct.mass_from_each()
@@ -189,7 +189,7 @@ class OneCurve:
         mass = masses.item()
         return OneCurve(Runs(tuple(tally.top(mass) for tally in self.runs.tallies)))
 
-    def entries(self) -> list[Tallies]:
+    def pieces(self) -> list[Tallies]:
         """Return all the rows, as views of at most `_ENTRIES_AT_ONCE` entries of one run."""
         return [
             Tallies(view, Segments.single(len(view)))
@@ -218,7 +218,7 @@ class RunsTable:
     """There is at least one part. Each holds the rows of some consecutive curves."""
 
     @staticmethod
-    def of(curves: Sequence[Runs]) -> "RunsTable":
+    def from_runs(curves: Sequence[Runs]) -> "RunsTable":
         """Return a table of some curves. Short neighbours are copied into one part."""
         if len(curves) == 1:
             return RunsTable((OneCurve(curves[0]),))
@@ -253,7 +253,7 @@ class RunsTable:
         target_of_curve = np.concatenate(targets)
         entry_count = sum(table.size for table in tables)
         if entry_count >= _LONG_CURVE * len(target_of_curve):
-            return RunsTable.of(_gather_long_curves(tables, targets, count))
+            return RunsTable.from_runs(_gather_long_curves(tables, targets, count))
 
         # The entries that are left out are sorted into one more curve, which is then cut off.
         rows = Tallies.concatenated([table.whole for table in tables])
@@ -285,7 +285,7 @@ class RunsTable:
 
     def of_curve(self, curve: int) -> "RunsTable":
         """Return a table of only this curve."""
-        return RunsTable.of([self.runs_of(curve)])
+        return RunsTable.from_runs([self.runs_of(curve)])
 
     @cached_property
     def whole(self) -> Tallies:
@@ -344,7 +344,7 @@ class RunsTable:
         parts_with_curves = zip(self.parts, self._curves_by_part.slices(), strict=True)
         return RunsTable(tuple(part.top(masses[curves]) for part, curves in parts_with_curves))
 
-    def entries(self) -> list[tuple[int, Tallies]]:
+    def pieces(self) -> list[tuple[int, Tallies]]:
         """Return all the rows in pieces, without a copy, each after the number of its first curve.
 
         A long curve may have several pieces, whose ranges of scores overlap.
@@ -353,7 +353,7 @@ class RunsTable:
         return [
             (first_curve, piece)
             for first_curve, part in zip(first_curves, self.parts, strict=True)
-            for piece in part.entries()
+            for piece in part.pieces()
         ]
 
     def runs_of(self, curve: int) -> Runs:
@@ -388,7 +388,7 @@ class RunsTable:
     @cached_property
     def _curves_by_part(self) -> Segments:
         """A segment for each part, over the numbers of the curves."""
-        return Segments.of_sizes([len(part) for part in self.parts])
+        return Segments.from_sizes([len(part) for part in self.parts])
 
     def _thresholds_by_part(self, segments: Segments) -> Iterator[tuple[Part, slice, Segments]]:
         """Yield each part, where its curves' thresholds lie, and those thresholds' segments."""
@@ -408,16 +408,16 @@ def distinct_scores(tables: Sequence[RunsTable]) -> tuple[Array, Segments]:
         scores = Tally.merged([Tally(tally.scores) for tally in runs]).scores
         segments = Segments.single(len(scores))
     else:
-        pieces = [piece for table in tables for piece in table.entries()]
+        pieces = [piece for table in tables for piece in table.pieces()]
         pieces.append((0, _side_by_side([])))  # A gathering needs a source, even without rows.
-        gathering = Gathering.of(
+        gathering = Gathering.from_targets(
             sources=[piece.segments for _, piece in pieces],
             targets=[first_curve + np.arange(len(piece)) for first_curve, piece in pieces],
             count=curve_count,
         )
-        scores = gathering.gathered([piece.tally.scores for _, piece in pieces])
+        scores = gathering.gather([piece.tally.scores for _, piece in pieces])
         segments = gathering.segments
-        sort_each(scores, segments)
+        sort_segments(scores, segments)
     starts = segments.starts_of_ties(scores)
     return scores[starts], segments.kept(starts)
 
@@ -441,4 +441,4 @@ def _is_long(runs: Runs) -> bool:
 
 def _side_by_side(tallies: Sequence[Tally]) -> Tallies:
     """Copy a tally for each curve into shared arrays."""
-    return Tallies(Tally.concatenated(tallies), Segments.of_sizes(list(map(len, tallies))))
+    return Tallies(Tally.concatenated(tallies), Segments.from_sizes(list(map(len, tallies))))

@@ -18,7 +18,13 @@ from functools import cached_property
 
 import numpy as np
 
-from streampr.curves.sorting import changes, merge_ascending, search, sort, sums_from_top
+from streampr.curves.sorting import (
+    differs_from_previous,
+    merge_ascending,
+    search,
+    sort,
+    sums_from_top,
+)
 from streampr.inputs.arrays import Array, Floats, Indices
 
 _FEW_RUNS = 16
@@ -52,7 +58,7 @@ class Tally:
     """Whether each entry is one weighted row, so that its square need not be kept."""
 
     @staticmethod
-    def of(scores: Array, weights: Floats | None = None) -> "Tally":
+    def from_rows(scores: Array, weights: Floats | None = None) -> "Tally":
         """Sort rows into a tally in O(n log n), leaving out those of weight zero.
 
         The arrays are sorted in place and kept, so the caller must not use them again.
@@ -80,7 +86,7 @@ class Tally:
                 runs = [tally._score_of_each_row() for tally in tallies]
                 if len(runs) <= _FEW_RUNS:
                     return Tally(merge_ascending(runs))
-                return Tally.of(np.concatenate(runs))
+                return Tally.from_rows(np.concatenate(runs))
 
         scores = np.concatenate([tally.scores for tally in tallies])
         order = scores.argsort(kind="stable")  # This kind merges the runs that it finds.
@@ -165,7 +171,7 @@ class Tally:
 
     def distinct(self) -> "Tally":
         """Return the tally with one entry for each score."""
-        return self.grouped(np.flatnonzero(changes(self.scores)))
+        return self.grouped(np.flatnonzero(differs_from_previous(self.scores)))
 
     def compacted(self) -> "Tally":
         """Return the tally with one entry for each score, if that takes less memory."""
@@ -201,7 +207,7 @@ class Tally:
     def mass_above(self, thresholds: Array, *, inclusive: bool) -> Floats:
         """Return the mass above each ascending threshold, or at and above it, in O(k log n).
 
-        >>> tally = Tally.of(np.array([0.7, 0.2, 0.7]))
+        >>> tally = Tally.from_rows(np.array([0.7, 0.2, 0.7]))
         >>> tally.mass_above(np.array([0.2, 0.7]), inclusive=True).tolist()
         [3.0, 2.0]
         """

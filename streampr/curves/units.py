@@ -25,7 +25,7 @@ _UNWEIGHTED = RowWeights(positive=np.ones(1), negative=np.ones(1))
 """The weights of one curve whose rows have none."""
 
 
-def as_normal(t: Floats, degrees_of_freedom: Floats | float) -> Floats:
+def normal_quantile_of_t(t: Floats, degrees_of_freedom: Floats | float) -> Floats:
     """Return the normal z that has the same tail as Student's t. It is never negative.
 
     This is Wallace's approximation, and the inverse of `buckets.student_t`. With n degrees of
@@ -36,7 +36,7 @@ def as_normal(t: Floats, degrees_of_freedom: Floats | float) -> Floats:
     return z
 
 
-def between_buckets(sums: Floats, buckets: Indices | int) -> Floats:
+def variance_between_buckets(sums: Floats, buckets: Indices | int) -> Floats:
     """Return the variance of a total of independent buckets: Σ sums² · buckets / (buckets - 1).
 
     `sums` has the buckets on its last axis. They must be centred, so that they add up to zero.
@@ -54,7 +54,7 @@ class UnitSums(NamedTuple):
     """The axes are (class, bucket, bin), with the positives first."""
 
     @property
-    def buckets(self) -> int:
+    def used_bucket_count(self) -> int:
         """The number of buckets that have a positive."""
         positives, _ = self.mass
         return int(np.count_nonzero(positives.any(axis=-1)))
@@ -74,14 +74,14 @@ class UnitTable(BucketTable):
     The design effects that it returns are still to be multiplied by `widening`.
     """
 
-    WIDTH: ClassVar[int] = BUCKETS
+    BUCKET_COUNT: ClassVar[int] = BUCKETS
 
     @staticmethod
     def from_sums(curves: Sequence[UnitSums | None]) -> "UnitTable":
         """Return a table of one or more curves. A curve without units is given as None."""
         no_sums = UnitSums(lows=np.empty(0), mass=np.empty((2, BUCKETS, 0)))
         all_sums = [no_sums if sums is None else sums for sums in curves]
-        bins = Segments.of_sizes([len(sums.lows) for sums in all_sums])
+        bins = Segments.from_sizes([len(sums.lows) for sums in all_sums])
         cells = []
         masses = []
         for sums, first_bin in zip(all_sums, bins.starts.tolist(), strict=True):
@@ -106,7 +106,7 @@ class UnitTable(BucketTable):
         return UnitSums(table.lows, mass)
 
     @cached_property
-    def buckets(self) -> Indices:
+    def used_bucket_counts(self) -> Indices:
         """The number of each curve's buckets that have a positive."""
         buckets: Indices = np.count_nonzero(self._positives_by_bucket, axis=1)
         return buckets
@@ -118,7 +118,7 @@ class UnitTable(BucketTable):
         return buckets
 
     @np.errstate(all="ignore")
-    def of_average_precision(self, weights: RowWeights) -> Floats:
+    def average_precision_effects(self, weights: RowWeights) -> Floats:
         """Return the design effect of each curve's AP. It is 1 for a curve without sums."""
         influence = self._influence
         by_bin_and_class = np.column_stack([influence.of_positive, influence.of_negative]).ravel()
@@ -126,7 +126,9 @@ class UnitTable(BucketTable):
         # AP times the positives is a mass, which is the scale that `_design_effect` needs.
         positives = influence.steps.totals
         effects = _design_effect(
-            bucket_variance=between_buckets(by_bucket * positives[:, None], self.buckets),
+            bucket_variance=variance_between_buckets(
+                by_bucket * positives[:, None], self.used_bucket_counts
+            ),
             row_variance=self._variance_if_independent(weights) * positives**2,
             positives_by_bucket=self._positives_by_bucket,
             positive_weight=weights.positive,
@@ -145,12 +147,12 @@ class UnitTable(BucketTable):
         has_sums = segments.repeat(self.bins.sizes > 0)
         # There may be far more thresholds than bins, so each bin is worked out once.
         bins, places = np.unique(bin_of_threshold[has_sums], return_inverse=True)
-        curves = self.bins.owners[bins]
+        curves = self.bins.segment_of_value[bins]
         tp, fp = self._flagged_by_bucket(bins)
         fn = self._positives_by_bucket[curves] - tp
 
         positive_weight = weights.positive[curves]
-        buckets = self.buckets[curves]
+        buckets = self.used_bucket_counts[curves]
         of_precision = _effect_on_ratio(tp, fp, positive_weight, weights.negative[curves], buckets)
         of_recall = _effect_on_ratio(tp, fn, positive_weight, positive_weight, buckets)
         effects = RatioEffects(precision=np.ones(len(thresholds)), recall=np.ones(len(thresholds)))
@@ -176,7 +178,7 @@ class UnitTable(BucketTable):
         codes = columns * slot_count + slot_of_bin[bins]
         mass = weighted_counts(codes, self.mass, column_count * slot_count)
         sizes_in_column = np.append(chosen_by_curve.sizes, 1)
-        flagged = Segments.of_sizes(np.tile(sizes_in_column, column_count)).suffix_sums(mass)
+        flagged = Segments.from_sizes(np.tile(sizes_in_column, column_count)).suffix_sums(mass)
         tp, fp = flagged.reshape(2, BUCKETS, slot_count)[:, :, :spare_slot]
         return ClassMasses(positives=tp.T, negatives=fp.T)
 
@@ -204,8 +206,8 @@ class CommonUnits:
         return self.as_table().scaled(positives, negatives)
 
     @property
-    def buckets(self) -> Indices:
-        return self._one_curve.buckets.repeat(self.curves)
+    def used_bucket_counts(self) -> Indices:
+        return self._one_curve.used_bucket_counts.repeat(self.curves)
 
     @property
     def commonest_buckets(self) -> Indices:
@@ -215,8 +217,8 @@ class CommonUnits:
         always_the_one_curve = np.zeros(self.curves, np.intp)[curves]
         return self._one_curve.widening(z, always_the_one_curve)
 
-    def of_average_precision(self, weights: RowWeights) -> Floats:
-        return self._one_curve.of_average_precision(_UNWEIGHTED).repeat(self.curves)
+    def average_precision_effects(self, weights: RowWeights) -> Floats:
+        return self._one_curve.average_precision_effects(_UNWEIGHTED).repeat(self.curves)
 
     def ratio_effects(
         self, thresholds: Array, segments: Segments, weights: RowWeights
@@ -244,7 +246,7 @@ def _effect_on_ratio(
     ratio = all_hits / np.maximum(all_hits + all_misses, TINY)
     influence_by_bucket = hits - ratio[:, None] * (hits + misses)
     return _design_effect(
-        bucket_variance=between_buckets(influence_by_bucket, buckets),
+        bucket_variance=variance_between_buckets(influence_by_bucket, buckets),
         row_variance=hit_weight * all_hits * (1 - ratio) ** 2 + miss_weight * all_misses * ratio**2,
         positives_by_bucket=hits,
         positive_weight=hit_weight,

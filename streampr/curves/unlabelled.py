@@ -109,10 +109,10 @@ class UnlabelledTable(NamedTuple):
         imputed: Imputed[RunsTable] | None = None
         if len(estimates) == len(curves):
             estimates_by_field = zip(*estimates, strict=True)
-            imputed = Imputed._make(map(RunsTable.of, estimates_by_field))
+            imputed = Imputed._make(map(RunsTable.from_runs, estimates_by_field))
         return UnlabelledTable(
-            counts=UnlabelledCounts._make(map(RunsTable.of, counts_by_field)),
-            spans=SpanTable.of([curve.spans for curve in filled]),
+            counts=UnlabelledCounts._make(map(RunsTable.from_runs, counts_by_field)),
+            spans=SpanTable.from_spans([curve.spans for curve in filled]),
             pending_rows=np.array([curve.pending_rows for curve in filled]),
             has_probabilities=np.array([curve.has_probabilities for curve in filled]),
             imputed=imputed,

@@ -29,14 +29,14 @@ def table_of(curves: Sequence[Curve]) -> CurveTable:
         return curves[0].table
     amounts = None
     if any(curve.amounts is not None for curve in curves):
-        amounts = RunsTable.of([curve.amounts or Runs() for curve in curves])
+        amounts = RunsTable.from_runs([curve.amounts or Runs() for curve in curves])
     unlabelled = None
     if any(curve.unlabelled for curve in curves):
         unlabelled = UnlabelledTable.of([curve.unlabelled for curve in curves])
     table = CurveTable(
-        positive_rows=RunsTable.of([curve.positive_runs for curve in curves]),
-        negative_rows=RunsTable.of([curve.negative_runs for curve in curves]),
-        spans=SpanTable.of([curve.spans for curve in curves]),
+        positive_rows=RunsTable.from_runs([curve.positive_runs for curve in curves]),
+        negative_rows=RunsTable.from_runs([curve.negative_runs for curve in curves]),
+        spans=SpanTable.from_spans([curve.spans for curve in curves]),
         has_float32=np.array([curve.has_float32 for curve in curves], bool),
         has_missed=np.array([curve.has_missed for curve in curves], bool),
         sign=curves[0].sign if curves else 1.0,
@@ -49,7 +49,7 @@ def table_of(curves: Sequence[Curve]) -> CurveTable:
     return _with_designs(table, label_designs(curves))
 
 
-def concatenated(tables: Sequence[CurveTable]) -> CurveTable:
+def concatenate_tables(tables: Sequence[CurveTable]) -> CurveTable:
     """Return the curves of one or more tables, one table after another.
 
     The tables must all have the same sign and the same negative rate.
@@ -92,7 +92,7 @@ def concatenated(tables: Sequence[CurveTable]) -> CurveTable:
 
 def curve_of(table: CurveTable, index: int) -> Curve:
     """Return one curve of a table, as an estimate if it is one. It shares the table's arrays."""
-    curve = Curve.of_table(table, index)
+    curve = Curve.from_table(table, index)
     design = table.design_of(index) if isinstance(table, EstimatedTable) else None
     if design is not None:
         curve = ReweightedCurve.of(curve, design)

@@ -263,8 +263,8 @@ class PeriodCounts:
         is_newest = self._table.time[waiting_slots] // self._periods.length == self.newest_period
         all_settled = [rows.tally for rows in settled]
         newest_settled = [rows.tally for rows in settled if rows.period == self.newest_period]
-        all_rows = Tally.merged([Tally.of(scores.copy()), *all_settled])
-        newest_rows = Tally.merged([Tally.of(scores[is_newest]), *newest_settled])
+        all_rows = Tally.merged([Tally.from_rows(scores.copy()), *all_settled])
+        newest_rows = Tally.merged([Tally.from_rows(scores[is_newest]), *newest_settled])
         self.cells = ScoreCells.from_scores(all_rows, newest_rows, self._thresholds)
         self._rows_at_cut = int(all_rows.total)
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 
-from streampr.curves.intervals import UNDEFINED, Interval, Sampled, ratio_interval, z_score
+from streampr.curves.intervals import UNDEFINED, CellSample, Interval, ratio_interval, z_score
 from streampr.inputs.arrays import Array
 from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.table import LabelStatus
@@ -130,8 +130,8 @@ def _precision_limits(tp: int, fp: int, pending: int, z: float) -> tuple[Interva
     """Return where precision must end up, and the upper Wilson limit of its best case."""
     flagged = tp + fp + pending
     most_hits = tp + pending
-    hits = Sampled(mass=most_hits, squares=most_hits, typical_weight=1.0)
-    misses = Sampled(mass=fp, squares=fp, typical_weight=1.0)
+    hits = CellSample(mass=most_hits, squares=most_hits, typical_weight=1.0)
+    misses = CellSample(mass=fp, squares=fp, typical_weight=1.0)
     upper_limit = float(ratio_interval(hits, misses, z).high)
     return (share_or_nan(tp, flagged), share_or_nan(most_hits, flagged)), upper_limit
 

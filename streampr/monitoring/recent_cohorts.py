@@ -65,7 +65,7 @@ class RecentCohorts:
             histogram = self._ledger.total_histogram(codes, self._shown_panes)
             all_scores.append(histogram.curve().negative_runs)
         return Cohorts.of_all_rows(
-            rows=RunsTable.of(all_scores),
+            rows=RunsTable.from_runs(all_scores),
             by_age=AgeTable.of(AgedRows.concatenated(rows), strata, len(names)),
             early_positives=EarlyPositives.of(AgedRows.concatenated(positives), len(names)),
         )
@@ -79,7 +79,7 @@ class RecentCohorts:
         pane_starts = (by_age.ages + self._window_panes.start) * step
         days = (pane_starts // DAY).astype(np.intp)
         by_day = AgedRows(
-            cohorts=by_age.segments.owners,
+            cohorts=by_age.segments.segment_of_value,
             ages=days - days.min(),
             scores=np.zeros(len(days)),
             mass=by_age.mass,

@@ -135,7 +135,7 @@ def _split_keys(rows: Regrouping, keyed: Evaluations, labels: Sequence[Key]) -> 
     periods = MemberPeriods(
         curves=_OrderedEvaluations(keyed, by_group_then_start).by_class(),
         starts=np.tile(start_codes[by_group_then_start], class_count),
-        segments=Segments.of_sizes(np.tile(np.bincount(group_codes), class_count)),
+        segments=Segments.from_sizes(np.tile(np.bincount(group_codes), class_count)),
     )
     groups = Members(
         keys=_with_labels([parts_of(key) for key in group_keys], labels),

@@ -31,7 +31,7 @@ def budget_periods(breakdown: Breakdown, traffic: Traffic) -> list[Floats]:
         if periods is not None:
             is_used = _has_rows(periods) & has_time[periods.starts]
             indices = index_in_calendar[periods.starts[is_used]]
-            owners = periods.segments.owners[is_used]
+            owners = periods.segments.segment_of_value[is_used]
             periods_by_kind.append(calendar.periods_of(owners, indices, count))
         else:  # The periods of all rows are missing if those of the groups cannot be merged.
             periods_by_kind.append(np.full(count, calendar.shares.sum()))

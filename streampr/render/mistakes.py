@@ -121,7 +121,7 @@ class MistakesView(View[Mistakes]):
         """Each model's threshold. One that was chosen has the fewest digits that will do."""
         thresholds = list(self.result.thresholds)
         for model, curve in enumerate(self.result.curves):
-            points = Points.of(curve.point_at(thresholds[model]))
+            points = Points.from_point(curve.point_at(thresholds[model]))
             thresholds[model] = short_thresholds(curve.table, points).item()
         return [repr(threshold).removesuffix(".0") for threshold in thresholds]
 

@@ -60,7 +60,7 @@ def fewest_places(table: CurveTable, points: Points) -> Floats:
         tried = table_without_rounding.points(trials, points.inclusive[unsettled], segments)
         # Cells that are unknown equal nothing, so such a threshold keeps every digit.
         flags_the_same = (tried.tp == points.tp[unsettled]) & (tried.fp == points.fp[unsettled])
-        flags_the_same &= tried.exact & ~table_without_rounding.cut_unlabelled_bins(tried)
+        flags_the_same &= tried.exact & ~table_without_rounding.is_inside_unlabelled_bin(tried)
         fewest[unsettled[flags_the_same]] = places[flags_the_same]
         unsettled = unsettled[~flags_the_same]
     return fewest

@@ -91,7 +91,7 @@ def point_rule(point: MeasuredPoint, curve: Curve) -> str:
 
 def short_threshold(point: MeasuredPoint, curve: Curve) -> float:
     """Return the threshold with the fewest digits that flags the same rows as the point."""
-    return short_thresholds(curve.table, Points.of(point)).item()
+    return short_thresholds(curve.table, Points.from_point(point)).item()
 
 
 def precision_recall_facts(point: MeasuredPoint, confidence: float) -> Facts:

@@ -120,7 +120,7 @@ def allocated(curves: Sequence[Curve], goal: Goal, common: OperatingPoint) -> Al
 
 
 def _total_achieved(points: list[OperatingPoint], goal: Goal) -> float:
-    return sum(goal.achieved_at(Points.of(point)).item() for point in points)
+    return sum(goal.achieved_at(Points.from_point(point)).item() for point in points)
 
 
 def _spend_along_hulls(groups: list[_Options], budget: float) -> tuple[list[int], float]:

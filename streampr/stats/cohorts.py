@@ -112,7 +112,7 @@ class AgeTable(NamedTuple):
         cells = rows.by_stratum(edges)
         return AgeTable(
             edges=edges,
-            segments=Segments.of_sizes(np.bincount(cells.cohorts, minlength=cohort_count)),
+            segments=Segments.from_sizes(np.bincount(cells.cohorts, minlength=cohort_count)),
             ages=cells.ages,
             strata=edges.searchsorted(cells.scores, "right"),
             mass=cells.mass,

@@ -80,7 +80,7 @@ class DayScatter(NamedTuple):
             widening = table.days.widening(z_score(confidence), with_days)
             edges[has_days] = residuals.edges
             covariance[has_days] = residuals.covariance(burst_size) * widening[:, None, None]
-            buckets[has_days] = table.days.buckets[with_days]
+            buckets[has_days] = table.days.used_bucket_counts[with_days]
         mass = table.positive_rows.totals + table.negative_rows.totals
         return DayScatter(
             has_days=has_days,
@@ -217,7 +217,7 @@ class _Residuals(NamedTuple):
             sums = weighted_counts(band_and_bucket, cells.mass * values, size)
             return sums.reshape(-1, _BANDS, DAY_BUCKETS)
 
-        curve_of_cell = curves[cells.bins_of_curves.owners[cells.bins]]
+        curve_of_cell = curves[cells.bins_of_curves.segment_of_value[cells.bins]]
         weights = table.labelled_weights
         row_weights = np.where(
             cells.is_positive, weights.positive[curve_of_cell], weights.negative[curve_of_cell]
@@ -258,7 +258,7 @@ def _cut_bands(lows: Floats, positives: Floats, curves: Segments) -> tuple[Indic
     positives_below = curves.prefix_sums(positives) - positives
     shares_below = positives_below / curves.repeat(np.maximum(curves.sum(positives), TINY))
     bands = np.minimum(shares_below * _BANDS, _BANDS - 1).astype(np.intp)
-    bands += curves.owners * _BANDS
+    bands += curves.segment_of_value * _BANDS
 
     band_lows = np.full(len(curves) * _BANDS, np.inf)
     np.minimum.at(band_lows, bands, lows)

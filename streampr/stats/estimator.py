@@ -17,7 +17,7 @@ import numpy as np
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import for_each_distinct, z_score
 from streampr.curves.segments import weighted_counts
-from streampr.curves.sorting import changes
+from streampr.curves.sorting import differs_from_previous
 from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import Floats, Indices
 from streampr.stats.blending import blend_estimates
@@ -292,5 +292,5 @@ def _split_into_blocks(cohorts: Cohorts) -> list[Indices]:
     most_ages = np.minimum(by_age.segments.sizes, by_age.ages.max(initial=0) + 1)
     value_counts = cohorts.segments.sizes + most_ages * by_age.stratum_count
     block_of_cohort = value_counts.cumsum() // _BLOCK
-    starts = np.flatnonzero(changes(block_of_cohort))
+    starts = np.flatnonzero(differs_from_previous(block_of_cohort))
     return np.split(np.arange(len(cohorts)), starts[1:])

@@ -96,14 +96,15 @@ class EarlyLabels:
         counted_strata = cohorts.by_age.edges.searchsorted(cohorts.scores, "right")
         self._scores_of_strata, strata_of_cohorts = segments.ties(counted_strata + bands)
         strata = ScoreStrata(
-            cohorts=strata_of_cohorts.owners, lows=cohorts.scores[self._scores_of_strata.starts]
+            cohorts=strata_of_cohorts.segment_of_value,
+            lows=cohorts.scores[self._scores_of_strata.starts],
         )
         self._age_mix = AgeMix(cohorts.by_age, completeness, strata, cohorts.row_weight)
 
         early = cohorts.early_positives
         self._score_of_positive = early.places_among(cohorts.scores, segments)
         """The score of each known positive, as its place among the cohorts' scores."""
-        stratum_of_positive = self._scores_of_strata.owners[self._score_of_positive]
+        stratum_of_positive = self._scores_of_strata.segment_of_value[self._score_of_positive]
         self._cell_of_positive = self._age_mix.cells_of(stratum_of_positive, early.ages)
 
         share_due = self._scores_of_strata.repeat(self._age_mix.share_due)
@@ -168,7 +169,7 @@ class EarlyLabels:
         """
         cohorts = self._cohorts
         staged = StagedLabels(
-            stratum_of_score=self._scores_of_strata.owners,
+            stratum_of_score=self._scores_of_strata.segment_of_value,
             mix=self._age_mix.by_stage(),
             score_of_positive=self._score_of_positive,
             stage_of_positive=self._age_mix.stages[self._cell_of_positive],

@@ -35,7 +35,7 @@ class CalibrationMaps:
         """Fit each curve by isotonic regression. A curve without positives gets no steps."""
         fits = IsotonicFits.of(table)
         segments = fits.segments
-        ascending = segments.each_reversed()
+        ascending = segments.reversing_order()
         lows = fits.lows[ascending]
         squares_above = table.positive_rows.squared.mass_above(lows, segments, inclusive=True)
         squares_above += table.negative_rows.squared.mass_above(lows, segments, inclusive=True)
@@ -76,7 +76,7 @@ class CalibrationMaps:
     @cached_property
     def _step_keys(self) -> Indices:
         """The sort key of each step's low. They ascend."""
-        return self._sort_keys(self.lows, self.segments.owners)
+        return self._sort_keys(self.lows, self.segments.segment_of_value)
 
 
 def expected_outcome(
@@ -103,7 +103,9 @@ def expected_outcome(
     step_starts = scores_of_steps.starts
     chance_variance = label_variance[step_starts] / settled_rows[step_starts]
 
-    day_variance = None if days is None else days.variance_function(cohorts.scores, segments.owners)
+    day_variance = (
+        None if days is None else days.variance_function(cohorts.scores, segments.segment_of_value)
+    )
 
     def variance(slopes: Floats) -> Floats:
         from_labels = cohorts.row_weight * segments.sum(mass_variance * slopes**2)

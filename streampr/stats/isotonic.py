@@ -64,7 +64,7 @@ class _CurvePoints(NamedTuple):
     @staticmethod
     def from_table(table: CurveTable) -> "_CurvePoints":
         steps = table.steps
-        segments = Segments.of_sizes(steps.segments.sizes + 2)
+        segments = Segments.from_sizes(steps.segments.sizes + 2)
         # The table's steps ascend by score, so each curve's are turned round. Its last step, at
         # `steps.segments.ends - 1`, comes to lie at `segments.starts + 1`.
         places = steps.segments.repeat(segments.starts + steps.segments.ends)

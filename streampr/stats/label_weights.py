@@ -134,7 +134,7 @@ class AgeMix:
     def by_stage(self) -> StageMix:
         """Return each stratum's rows and due labels, summed by stage."""
         cells = self._cells_of_strata
-        stratum_and_stage = cells.owners * STAGES + self.stages[self._order]
+        stratum_and_stage = cells.segment_of_value * STAGES + self.stages[self._order]
         size = len(cells) * STAGES
         rows = weighted_counts(stratum_and_stage, self._row_shares, size)
         due = weighted_counts(stratum_and_stage, self._row_shares * self._label_shares, size)
@@ -148,7 +148,7 @@ class AgeMix:
         cohorts = self._cohort_of_stratum[strata]
         ages_of_cohorts = self._ages_of_cohorts
         # These keys sort by cohort and then by age, so that one search serves all cohorts.
-        keys_of_ages = ages_of_cohorts.owners * self._age_count + self._ages
+        keys_of_ages = ages_of_cohorts.segment_of_value * self._age_count + self._ages
         places = keys_of_ages.searchsorted(cohorts * self._age_count + ages)
         places = np.minimum(places, ages_of_cohorts.ends[cohorts] - 1)
         places_within_cohort = places - ages_of_cohorts.starts[cohorts]
@@ -217,7 +217,7 @@ def _smoothed_mass(
     So no cell is empty.
     """
     mass = np.zeros((len(entries_of_ages), by_age.stratum_count))
-    mass[entries_of_ages.owners, by_age.strata] = by_age.mass
+    mass[entries_of_ages.segment_of_value, by_age.strata] = by_age.mass
     cohort_mass = by_age.segments.sum(by_age.mass)
     extra_row = mass.sum(axis=1) * ages_of_cohorts.repeat(row_weight / cohort_mass)
     mass += extra_row[:, None]
@@ -242,4 +242,4 @@ def _order_within(values: Floats, segments: Segments) -> Indices | slice:
     falls[segments.starts[1:] - 1] = False  # A fall from one segment to the next does not count.
     if not falls.any():
         return slice(None)
-    return np.lexsort([values, segments.owners])
+    return np.lexsort([values, segments.segment_of_value])

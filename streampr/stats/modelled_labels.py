@@ -126,7 +126,7 @@ def _stage_shares_of_labels(
     cohorts: Cohorts, staged: StagedLabels, scores_of_slices: Segments
 ) -> Floats:
     """Return the share of a slice's known positives in each stage, on the axes (slice, stage)."""
-    slice_of_positive = scores_of_slices.owners[staged.score_of_positive]
+    slice_of_positive = scores_of_slices.segment_of_value[staged.score_of_positive]
     cells = slice_of_positive * STAGES + staged.stage_of_positive
     labels = weighted_counts(cells, cohorts.early_positives.mass, len(scores_of_slices) * STAGES)
     labels = labels.reshape(-1, STAGES)
@@ -169,7 +169,7 @@ class _CohortMatrix:
     """Lays the slices of cohorts out as a row for each cohort, which matrix products need."""
 
     def __init__(self, slices_of_cohorts: Segments) -> None:
-        self._rows = slices_of_cohorts.owners
+        self._rows = slices_of_cohorts.segment_of_value
         self._columns = slices_of_cohorts.places_within()
         self._shape = (len(slices_of_cohorts), int(slices_of_cohorts.sizes.max()))
 

@@ -70,7 +70,7 @@ class _Cuts:
         self._cohorts = cohorts
         self.thresholds = np.tile(np.array(thresholds, np.float64), (len(cohorts), 1))
         is_inclusive = np.ones(self.thresholds.size, bool)
-        self._edges = Edges.of(
+        self._edges = Edges.from_thresholds(
             cohorts.sign * self.thresholds.ravel(),
             is_inclusive,
             Segments.equal(len(cohorts), len(thresholds)),

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.curves.buckets import student
+from streampr.curves.buckets import student_t
 from streampr.inputs.arrays import Bools, Floats
 
 _FEWEST_STRETCHES = 3
@@ -132,7 +132,7 @@ class PeriodSeries(NamedTuple):
         variance = np.average(squares, weights=stretch_weights) * stretch_count / degrees_of_freedom
         # Runs of bad days can only add to what independent periods would give.
         variance = max(variance, from_rows + scatter / length)
-        return float(variance * (student(z, degrees_of_freedom) / z) ** 2 - from_rows)
+        return float(variance * (student_t(z, degrees_of_freedom) / z) ** 2 - from_rows)
 
     def _weights(self, scatter: float) -> Floats:
         """Return the inverse of each value's whole variance."""

@@ -36,8 +36,8 @@ def tiny(monkeypatch):
         (Binned, "_buffer_rows", 6),
         (binned, "_SORT_ROWS", 25),
         (binned, "_COUNT_ROWS", 25),
-        (runs, "_FAN", 2),
-        (sorting, "_FEW", 3),
+        (runs, "_MERGE_RATIO", 2),
+        (sorting, "_FEW_VALUES", 3),
         (buffered, "_WORTH_A_THREAD", 20),
         (binned, "_WORTH_A_TABLE", 2),
     ]:

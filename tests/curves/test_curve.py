@@ -99,10 +99,10 @@ def test_ap_in_blocks_has_the_same_bits_as_from_all_the_steps(monkeypatch, decim
     rng = np.random.default_rng(decimals)
     labels = rng.random(6000) < 0.5
     scores = (rng.normal(size=6000) + labels).round(decimals)
-    positives = Tally.of(scores[labels])
-    negatives = Tally.of(scores[~labels])
-    in_blocks = Curve(Runs.of(positives), Runs.of(negatives)).average_precision
+    positives = Tally.from_rows(scores[labels])
+    negatives = Tally.from_rows(scores[~labels])
+    in_blocks = Curve(Runs.from_tally(positives), Runs.from_tally(negatives)).average_precision
     # Ties that have been counted are never summed without their steps.
-    counted = Curve(Runs.of(positives.distinct()), Runs.of(negatives.distinct()))
+    counted = Curve(Runs.from_tally(positives.distinct()), Runs.from_tally(negatives.distinct()))
     from_steps = counted.average_precision
     assert in_blocks == from_steps == pytest.approx(average_precision_score(labels, scores), 1e-13)

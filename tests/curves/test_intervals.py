@@ -17,7 +17,7 @@ def test_influence_is_the_slope_of_ap_in_a_rows_weight():
         (average_precision_score(labels, scores, sample_weight=weights + 1e-7 * row) - base) / 1e-7
         for row in np.eye(40)
     ]
-    assert Influence.of(steps).of_rows(labels, scores) == pytest.approx(slopes, abs=1e-7)
+    assert Influence.from_steps(steps).of_rows(labels, scores) == pytest.approx(slopes, abs=1e-7)
 
 
 @pytest.mark.filterwarnings("ignore:Few negatives")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from streampr.curves.gathering import Gathering, order_within, sort_each
+from streampr.curves.gathering import Gathering, order_within, sort_segments
 from streampr.curves.segments import Segments
 
 SIZES = [[], [0], [5], [2000], [0, 3, 0, 0, 1, 200, 0], [1500, 0, 3000]]
@@ -14,7 +14,7 @@ def segmented(sizes, dtype=float, seed=0):
     """Return values that tie, their segments, and each segment's values."""
     values = np.random.default_rng(seed).normal(size=sum(sizes)).round(1).astype(dtype)
     parts = np.split(values, np.cumsum(sizes, dtype=int))[:-1]
-    return values, Segments.of_sizes(np.array(sizes, int)), parts
+    return values, Segments.from_sizes(np.array(sizes, int)), parts
 
 
 def joined(parts):
@@ -49,7 +49,7 @@ def test_float64_keys_are_found_among_float32_scores(sizes, side):
         start + np.sort(part).astype(float).searchsorted(np.sort(of_keys), side)
         for start, part, of_keys in zip(segments.starts, parts, key_parts, strict=True)
     ]
-    sort_each(scores, segments)
+    sort_segments(scores, segments)
     ascending = keys[order_within(keys, key_segments)]
     assert segments.search(scores, ascending, key_segments, side).tolist() == joined(expected)
 
@@ -59,7 +59,7 @@ def test_gathering_keeps_the_order_of_the_sources(sizes, dtype):
     values, segments, parts = segmented(sizes)
     values, parts = np.abs(values).astype(dtype), [np.abs(part).astype(dtype) for part in parts]
     targets = np.arange(len(sizes)) % 2
-    gathering = Gathering.of([segments, segments], [targets, 1 - targets], 2)
+    gathering = Gathering.from_targets([segments, segments], [targets, 1 - targets], 2)
     even, odd = joined(parts[0::2]), joined(parts[1::2])
-    assert gathering.gathered([values, values]).tolist() == even + odd + odd + even
+    assert gathering.gather([values, values]).tolist() == even + odd + odd + even
     assert gathering.segments.sizes.tolist() == [len(values)] * 2

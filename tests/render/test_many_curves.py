@@ -37,7 +37,7 @@ def test_tallies_count_the_rows_that_each_tallied_threshold_flags():
     curves = streampr.evaluate(LOG, by="group").group_columns.curves
     drawn = DrawnCurves.from_table(curves.table)
     thresholds = np.array([0.9, 0.5, 0.2, 0.7, 0.6])
-    segments = Segments.of_sizes([3, 0, 2])
+    segments = Segments.from_sizes([3, 0, 2])
     members = np.arange(len(curves)) % 3
     points, counted_at = find_tallies(
         drawn, member_of_period=members, tallied_depths=-thresholds, tallied_segments=segments

@@ -154,7 +154,7 @@ class _Coder(RowReducer[CodedRows], Generic[AnySink]):
             codes=codes,
             periods=periods,
             classes=classes,
-            cells=self._space.cells.of(batch.scores).astype(np.uint16),
+            cells=self._space.cells.cell_of(batch.scores).astype(np.uint16),
             weights=weights,
             buckets=batch.extras.get("units"),
         )

@@ -287,8 +287,8 @@ def _search_space(census: Census, curve: Curve) -> SearchSpace:
             warn(f"No value of the column {shown(column.name)} is common enough to search.")
 
     cells = _cells_at_even_recalls(curve)
-    positives, negatives = map(cells.counted, curve.runs)
-    _, influences = cells.parts(positives, negatives)
+    positives, negatives = map(cells.mass_by_cell, curve.runs)
+    _, influences = cells.ap_and_influences(positives, negatives)
 
     typical_positive_weight, _ = curve.row_weights
     negative_rate = curve.negative_rate or 1.0

@@ -16,7 +16,7 @@ from streampr.analysis.diagnosis.shifts import FEWEST_EFFECTIVE_ROWS
 from streampr.analysis.diagnosis.slices import WHOLE_LOG_NUMBER
 from streampr.analysis.diagnosis.space import INSIDE, SearchSpace, at_prevalence
 from streampr.analysis.diagnosis.sums import LogSums, in_chunks
-from streampr.curves.units import between_buckets
+from streampr.curves.units import variance_between_buckets
 from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.units import BUCKETS
 
@@ -138,12 +138,14 @@ def _gap_variance(moments: Moments) -> tuple[Floats, Floats]:
     rest = _BucketParts.from_sums(
         bucket_w[WHOLE_LOG_NUMBER] - bucket_w, bucket_wx[WHOLE_LOG_NUMBER] - bucket_wx
     )
-    cluster_robust = between_buckets((inside.residuals - rest.residuals).sum(axis=1), BUCKETS)
+    cluster_robust = variance_between_buckets(
+        (inside.residuals - rest.residuals).sum(axis=1), BUCKETS
+    )
 
     # A few units that are all weak hardly differ from each other. So a slice's variance is at least
     # what its units' sizes imply, if its rows are as alike within a unit as all rows are. That is
     # Kish's design effect, 1 + correlation * (rows in a unit - 1).
-    share_variance = between_buckets(inside.shares - rest.shares, BUCKETS)
+    share_variance = variance_between_buckets(inside.shares - rest.shares, BUCKETS)
     unit_sizes = np.maximum(share_variance / inverse_rows.sum(axis=0), 1)
     correlation = _correlation_within_units(
         inside, row_variance[WHOLE_LOG_NUMBER], inverse_rows[INSIDE, WHOLE_LOG_NUMBER]
@@ -180,9 +182,9 @@ def _correlation_within_units(
     It solves design effect = 1 + correlation * (rows in a unit - 1). Larger units fill the buckets
     less evenly, which shows their size. `row_variance` and `inverse_rows` are the whole log's.
     """
-    variance_of_mean = between_buckets(buckets.residuals[WHOLE_LOG_NUMBER], BUCKETS)
+    variance_of_mean = variance_between_buckets(buckets.residuals[WHOLE_LOG_NUMBER], BUCKETS)
     design_effect = variance_of_mean / inverse_rows / row_variance
     uneven_shares = buckets.shares[WHOLE_LOG_NUMBER] - 1 / BUCKETS
-    unit_size = between_buckets(uneven_shares, BUCKETS) / inverse_rows
+    unit_size = variance_between_buckets(uneven_shares, BUCKETS) / inverse_rows
     correlation: Floats = np.nan_to_num((design_effect - 1) / np.maximum(unit_size - 1, _ROUNDING))
     return correlation.clip(0, 1)

@@ -19,7 +19,7 @@ from streampr.analysis.diagnosis.moments import (
     Moments,
     split_at_starts,
 )
-from streampr.curves.units import as_normal, between_buckets
+from streampr.curves.units import normal_quantile_of_t, variance_between_buckets
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.units import BUCKETS
 
@@ -75,11 +75,11 @@ def mean_shifts(moments: Moments, least_row_variance: Floats | float = 0.0) -> M
     # approximation divides its degrees of freedom by the square of its share of the whole.
     excess_dispersion = np.maximum(dispersion - 1, _NEARLY_ZERO)
     degrees_of_freedom = degrees_of_freedom * (dispersion / excess_dispersion) ** 2
-    z = as_normal(size / np.sqrt(variance), degrees_of_freedom)
+    z = normal_quantile_of_t(size / np.sqrt(variance), degrees_of_freedom)
 
     if moments.by_bucket is not None:
         unit_variance, unit_degrees = _variance_between_units(moments.by_bucket, means, split.w)
-        z = np.fmin(z, as_normal(size / np.sqrt(unit_variance), unit_degrees))
+        z = np.fmin(z, normal_quantile_of_t(size / np.sqrt(unit_variance), unit_degrees))
         variance = np.maximum(variance, unit_variance)
 
     has_enough = (split.w**2 >= FEWEST_EFFECTIVE_ROWS * split.ww).all(axis=0) & split.w.all(axis=0)
@@ -131,7 +131,7 @@ def _variance_between_units(
     w = split_at_starts(by_bucket.w, axis=-2)  # The axes are (before or after, ..., start, bucket).
     wx = split_at_starts(by_bucket.wx, axis=-2)
     residuals = (wx - means[..., None] * w) / masses[..., None]
-    variance = between_buckets(residuals[AFTER] - residuals[BEFORE], BUCKETS)
+    variance = variance_between_buckets(residuals[AFTER] - residuals[BEFORE], BUCKETS)
     used_buckets = np.count_nonzero(by_bucket.w.sum(axis=-2), axis=-1)[..., None]
     return variance, np.maximum(used_buckets - 1, _NEARLY_ZERO)
 

@@ -48,7 +48,9 @@ class SearchSpace:
 
     def average_precision(self, mass: Floats) -> Floats:
         """Return the AP of mass with the axes (..., class, cell)."""
-        average_precision, _ = self.cells.parts(mass[..., POSITIVES, :], mass[..., NEGATIVES, :])
+        average_precision, _ = self.cells.ap_and_influences(
+            mass[..., POSITIVES, :], mass[..., NEGATIVES, :]
+        )
         return average_precision
 
 

@@ -17,7 +17,7 @@ from streampr.analysis.diagnosis.search import DISCOUNT_PER_COLUMN, FALSE_FINDIN
 from streampr.analysis.diagnosis.slices import WHOLE_LOG, WHOLE_LOG_NUMBER
 from streampr.analysis.diagnosis.space import INSIDE, NEGATIVES, POSITIVES, SearchSpace
 from streampr.analysis.diagnosis.sums import PeriodSums, in_chunks, logged_mass
-from streampr.curves.units import as_normal
+from streampr.curves.units import normal_quantile_of_t
 from streampr.inputs.arrays import Array, Floats, Indices
 
 _FEWEST_POSITIVES = 10
@@ -93,7 +93,7 @@ def _test_falls(positives: Moments, start: int) -> _Falls:
     mean_before, mean_after = _split_at(weights * means, start) / total_weights
     size = mean_before - mean_after
     t = size / np.sqrt((1 / total_weights).sum(axis=0))
-    z = np.sign(t) * as_normal(t, degrees_of_freedom)
+    z = np.sign(t) * normal_quantile_of_t(t, degrees_of_freedom)
 
     effective_positives = _split_at(inverse_variances * row_variance, start)
     has_enough = (effective_positives >= _FEWEST_POSITIVES).all(axis=0)

@@ -16,7 +16,7 @@ from streampr.analysis.diagnosis.search import FALSE_FINDING_RATE
 from streampr.analysis.diagnosis.slices import Slice, Slices
 from streampr.analysis.diagnosis.space import SearchSpace
 from streampr.analysis.diagnosis.tables import add_by_slice
-from streampr.curves.units import as_normal
+from streampr.curves.units import normal_quantile_of_t
 from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.keys import Key
 
@@ -87,7 +87,7 @@ def find_weak_slices(
 
         unexplained = gaps.size - overlaps.explained
         is_eligible &= (gaps.size >= min_change) & (unexplained >= max(min_change, _LEAST_GAP))
-        z = as_normal(unexplained / np.sqrt(gaps.variance), gaps.degrees_of_freedom)
+        z = normal_quantile_of_t(unexplained / np.sqrt(gaps.variance), gaps.degrees_of_freedom)
         z = np.where(is_eligible, np.nan_to_num(z), 0)
         if z.max() < critical_z:
             break

@@ -83,7 +83,7 @@ def plan_sample(
     # A *boundary* is the lower end of any band but the last of its stratum.
     boundary_strata, boundary_ranks = _band_boundaries(sizes, stratum_labels)
     band_counts = np.bincount(boundary_strata, minlength=stratum_count) + 1
-    first_bands = Segments.of_sizes(band_counts).starts
+    first_bands = Segments.from_sizes(band_counts).starts
     # Each earlier stratum has one more band than it has boundaries.
     band_of_boundary = np.arange(len(boundary_strata)) + boundary_strata
 
@@ -129,7 +129,7 @@ def apportion(totals: Indices, wanted: Floats, most: Indices, part_counts: Indic
     """
     if len(totals) == len(most):  # Every total has only one part.
         return np.minimum(totals, most)
-    first_parts = Segments.of_sizes(part_counts).starts
+    first_parts = Segments.from_sizes(part_counts).starts
 
     def sum_by_total(by_part: Array) -> Array:
         return np.add.reduceat(by_part, first_parts)
@@ -151,7 +151,7 @@ def apportion(totals: Indices, wanted: Floats, most: Indices, part_counts: Indic
 
     # Several parts may gain one just above that scale. The first of them take what is left.
     gains = (parts_at(high_scales) > parts).astype(np.intp)
-    gains_of_earlier_totals = Segments.of_sizes(sum_by_total(gains)).starts
+    gains_of_earlier_totals = Segments.from_sizes(sum_by_total(gains)).starts
     gains_so_far = gains.cumsum() - gains_of_earlier_totals.repeat(part_counts)
     left_over = totals - sum_by_total(parts)
     parts += np.where(gains_so_far <= left_over.repeat(part_counts), gains, 0)
@@ -177,7 +177,7 @@ def _shares_by_verdict(keys: Sequence[Key], sizes: Indices) -> Floats:
     rarer_verdicts = np.maximum(verdicts_in_group[group_of_stratum] - 1, 1)
     shares = (1 - _COMMONEST_VERDICT_SHARE) / rarer_verdicts
     largest_first_by_group = np.lexsort((-sizes, group_of_stratum))
-    commonest = largest_first_by_group[Segments.of_sizes(verdicts_in_group).starts]
+    commonest = largest_first_by_group[Segments.from_sizes(verdicts_in_group).starts]
     shares[commonest] = np.where(verdicts_in_group > 1, _COMMONEST_VERDICT_SHARE, 1.0)
     return shares
 
@@ -189,8 +189,8 @@ def _band_boundaries(sizes: Indices, stratum_labels: Indices) -> tuple[Indices, 
     size * (j / k) ** (1 / `_POWER`). Bands that would end at the same rank become one.
     """
     band_counts = np.clip(stratum_labels // _LABELS_IN_A_BAND, 1, _MOST_BANDS)
-    boundaries = Segments.of_sizes(band_counts - 1)
-    strata = boundaries.owners
+    boundaries = Segments.from_sizes(band_counts - 1)
+    strata = boundaries.segment_of_value
     label_shares = (boundaries.places_within() + 1) / band_counts[strata]
     ranks = np.ceil(sizes[strata] * label_shares ** (1 / _POWER)).astype(np.intp)
     is_distinct = (np.diff(ranks, prepend=0) != 0) | (np.diff(strata, prepend=-1) != 0)

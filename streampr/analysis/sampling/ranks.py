@@ -51,7 +51,7 @@ class RankSketch(NamedTuple):
                 rows=np.ones(len(scores), np.intp),
             )
         sizes = np.bincount(codes) if len(strata) > 1 else np.array([len(scores)])
-        segments = Segments.of_sizes(sizes)
+        segments = Segments.from_sizes(sizes)
         ascending = _sorted_within_codes(scores, codes, segments)
         entry_codes, ranks = _ranks_to_keep(sizes)
         rows_through_entry = segments.starts[entry_codes] + ranks
@@ -82,7 +82,7 @@ class RankSketch(NamedTuple):
 
     def scores_at(self, strata: Indices, ranks: Indices) -> tuple[Floats, Indices]:
         """Return the score at each rank of a stratum, and the last rank that has that score."""
-        rows_before_stratum = Segments.of_sizes(self.stratum_sizes()).starts[strata]
+        rows_before_stratum = Segments.from_sizes(self.stratum_sizes()).starts[strata]
         rows_through_entry = self.rows.cumsum()
         entries = rows_through_entry.searchsorted(rows_before_stratum + ranks)
         return self.scores[entries], rows_through_entry[entries] - rows_before_stratum
@@ -100,7 +100,7 @@ class RankSketch(NamedTuple):
             return self
         sizes = self.stratum_sizes()
         index_among_long, ranks = _ranks_to_keep(sizes[is_long])
-        rows_before_stratum = Segments.of_sizes(sizes).starts[is_long][index_among_long]
+        rows_before_stratum = Segments.from_sizes(sizes).starts[is_long][index_among_long]
         is_kept = ~is_long[self.strata]
         is_kept[self.rows.cumsum().searchsorted(rows_before_stratum + ranks)] = True
         return self._keeping(is_kept)
@@ -139,11 +139,11 @@ def _ranks_to_keep(sizes: Indices) -> tuple[Indices, Indices]:
     distinct_sizes, distinct_of_stratum = np.unique(sizes, return_inverse=True)
     rank_lists = [_geometric_ranks(size) for size in distinct_sizes.tolist()]
     list_lengths = np.array([len(ranks) for ranks in rank_lists])
-    list_starts = Segments.of_sizes(list_lengths).starts
+    list_starts = Segments.from_sizes(list_lengths).starts
 
-    by_stratum = Segments.of_sizes(list_lengths[distinct_of_stratum])
+    by_stratum = Segments.from_sizes(list_lengths[distinct_of_stratum])
     places = by_stratum.repeat(list_starts[distinct_of_stratum]) + by_stratum.places_within()
-    return by_stratum.owners, np.concatenate(rank_lists)[places]
+    return by_stratum.segment_of_value, np.concatenate(rank_lists)[places]
 
 
 def _geometric_ranks(size: int) -> Indices:

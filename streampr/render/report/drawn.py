@@ -51,7 +51,7 @@ class DrawnCurves:
             scored = np.flatnonzero(~is_unscored)
             scores = scores[scored]
             segments = segments.kept(scored)
-        from_the_top = segments.each_reversed()
+        from_the_top = segments.reversing_order()
 
         def mass_flagged(rows: RunsTable) -> Floats:
             return rows.mass_above(scores, segments, inclusive=True)[from_the_top]
@@ -73,7 +73,7 @@ class DrawnCurves:
         far_ends = None
         has_bins = len(table.spans.low) > 0
         if has_bins:
-            highest = table.spans.highest(scores, segments)
+            highest = table.spans.highest_scores(scores, segments)
             far_ends = np.where(highest > scores, table.sign * highest, np.nan)[from_the_top]
         return DrawnCurves(
             segments=segments,

@@ -193,7 +193,7 @@ class _TableBuilder(NamedTuple):
             most_tallies=room.tallies,
         )
         tallied_points = np.flatnonzero(is_tallied)
-        overall_curve_of_period = selection.places[periods.segments.owners]
+        overall_curve_of_period = selection.places[periods.segments.segment_of_value]
         tallies = find_tallies(
             period_thinning.curves,
             member_of_period=_in_table_order(overall_curve_of_period, periods.curves.places),
@@ -336,7 +336,7 @@ def _stacked(tables: Sequence[_Table]) -> _Table:
 
 def _reordered(tables: Sequence[_Table], rows_per_view: Array, order: Indices) -> _Table:
     """Stack tables in which each view has a segment of rows, and put the views in an order."""
-    rows, _ = Segments.of_sizes(rows_per_view).take(order)
+    rows, _ = Segments.from_sizes(rows_per_view).take(order)
     return _rows_at(_stacked(tables), rows)
 
 

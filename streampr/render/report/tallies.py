@@ -112,7 +112,7 @@ def find_tallies(
         # range of their own, so that one search finds every point within its own member.
         stride = len(distinct_depths) + 1
         ranks = distinct_depths.searchsorted(tallied_depths)
-        moved_ranks = tallied_segments.owners * stride + ranks
+        moved_ranks = tallied_segments.segment_of_value * stride + ranks
         moved_targets = periods.segments.repeat(member_of_period * stride) + first_to_flag
         first_to_flag = moved_ranks.searchsorted(moved_targets)
 

@@ -123,7 +123,7 @@ class Thinning:
         segments = self.curves.segments
         share_count = min(room // _ROOM_DIVISOR + 2, _MOST_SPREAD)  # 0 and 1 are two of them.
         shares = np.linspace(0, 1, share_count)
-        targets_by_curve = Segments.of_sizes(np.where(is_long, share_count, 0))
+        targets_by_curve = Segments.from_sizes(np.where(is_long, share_count, 0))
         last_points = segments.ends[is_long] - 1
         points_by_class = []
         for mass in (self.curves.tp, self.curves.fp):
@@ -178,7 +178,7 @@ class Thinning:
         segments = self.curves.segments
         target_counts = np.zeros(len(segments), np.intp)
         target_counts[long_curves] = list(map(len, targets))
-        targets_by_curve = Segments.of_sizes(target_counts)
+        targets_by_curve = Segments.from_sizes(target_counts)
         beyond = segments.search(values, np.concatenate(targets), targets_by_curve, "right")
         before = np.maximum(beyond - 1, targets_by_curve.repeat(segments.starts))
         after = np.minimum(beyond, targets_by_curve.repeat(segments.ends - 1))
@@ -209,7 +209,7 @@ def _suffix_maxima(values: Floats, segments: Segments) -> Floats:
     # Complex numbers compare by their real parts first. Read backwards, the real part rises with
     # each new segment, so the running maximum starts afresh there.
     pairs = np.empty(len(values), np.complex128)
-    pairs.real = -segments.owners
+    pairs.real = -segments.segment_of_value
     pairs.imag = values
     return np.maximum.accumulate(pairs[::-1])[::-1].imag
 
