@@ -84,7 +84,7 @@ def events(data):
     fields = {role: str(role) for role in (ID, SCORE, LABEL, TIME)}
     reader = LineReader(monitor, fields, ["m.v"], str)
     for block in data.split(b"\n\n"):
-        reader.take(reader.parse(LineChunk(block + b"\n", 1, "events")).events, 1, 0, {})
+        reader.hand_to_monitor(reader.parse(LineChunk(block + b"\n", 1, "events")).events, 1, 0, {})
     streampr.load(io.BytesIO(to_bytes(monitor)))
     as_text(monitor.snapshot())
 

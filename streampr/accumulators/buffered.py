@@ -243,11 +243,11 @@ class Buffered(Binary):
     # Reading.
 
     def _build_curve(self) -> Curve:
-        return self._design.applied_to_curve(self._counted_curve())
+        return self._design.apply_to_curve(self._counted_curve())
 
     def _curve_of_all_rows(self) -> Curve:
         with self._lock:
-            return self._design.applied_to_curve(self._counted_curve(), even_if_fair=True)
+            return self._design.apply_to_curve(self._counted_curve(), even_if_fair=True)
 
     def _counted_curve(self) -> Curve:
         with self._lock:

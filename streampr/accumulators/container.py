@@ -214,7 +214,7 @@ class Container(Accumulator, Generic[Member]):
         with self._lock:
             counts = self._keyed_counts(column)
             design = self._design
-        return replace(counts, table=design.applied(counts.table, even_if_fair=of_all_rows))
+        return replace(counts, table=design.apply(counts.table, even_if_fair=of_all_rows))
 
     def _keyed_counts(self, column: int | None) -> KeyedCurves:
         """Return the counted curves of the members, and then those of the shared keys."""

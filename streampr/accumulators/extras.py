@@ -17,7 +17,7 @@ from streampr.accumulators.row_codes import RowCodes
 from streampr.accumulators.units import Units
 from streampr.curves.bounds import Spans
 from streampr.curves.runs import Runs
-from streampr.curves.unlabelled import Imputed, imputed_of
+from streampr.curves.unlabelled import Imputed, imputed_of_curve
 from streampr.inputs.arrays import Array, Floats, as_array
 from streampr.inputs.batch import Batch
 from streampr.inputs.classes import ROW_CODE
@@ -120,7 +120,7 @@ def summarise(batches: Sequence[Batch]) -> Summaries:
 def summaries_of_key(batch: KeyedBatch, key_index: int) -> Summaries:
     """Return the summaries of one key's rows, with its estimate of unlabelled rows if any."""
     summaries = summarise([batch.batch_of(key_index)])
-    imputed = None if batch.imputed is None else imputed_of(batch.imputed, key_index)
+    imputed = None if batch.imputed is None else imputed_of_curve(batch.imputed, key_index)
     return with_imputed(summaries, imputed)
 
 

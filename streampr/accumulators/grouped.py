@@ -24,7 +24,7 @@ from streampr.accumulators.splitting import split
 from streampr.accumulators.unlabelled import GroupCounts
 from streampr.curves.curve import Curve
 from streampr.curves.imputation import imputed_by_group
-from streampr.curves.unlabelled import imputed_from, imputed_of, total_imputed
+from streampr.curves.unlabelled import imputed_from_curve_on, imputed_of_curve, total_imputed
 from streampr.inputs.arrays import Indices, as_array
 from streampr.inputs.batch import Batch, Checked, Totals, refuse_one_hot
 from streampr.inputs.days import NO_DAY
@@ -373,9 +373,9 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
                 imputed = imputed_by_group(group_counts.table, pooled_counts.table)
                 # The members come first in the table, and then the shared keys.
                 for index, member in enumerate(self._members.values()):
-                    member._leaves()[column]._impute(imputed_of(imputed, index))
+                    member._leaves()[column]._impute(imputed_of_curve(imputed, index))
                 if self._shared.parts:
-                    shared_imputed = imputed_from(imputed, first=len(self._members))
+                    shared_imputed = imputed_from_curve_on(imputed, first=len(self._members))
                     self._shared = self._shared.with_imputed(column, shared_imputed)
                 if self._pooled is not None:
                     self._pooled._leaves()[column]._impute(total_imputed(imputed))

@@ -165,7 +165,8 @@ def _tallies_by_name(batch: Batch) -> Iterator[tuple[str, Tally]]:
     """Yield a batch's part of each field of `UnlabelledCounts` that it adds to."""
     unlabelled = batch.unlabelled
     if unlabelled is not None:
-        # `Tally.from_rows` may sort in place, so it gets copies. Adding 0.0 also turns -0.0 into 0.0.
+        # `Tally.from_rows` may sort in place, so it gets copies. Adding 0.0 also turns -0.0 into
+        # 0.0.
         weights = None if unlabelled.weights is None else unlabelled.weights.copy()
         yield "unlabelled", Tally.from_rows(unlabelled.scores + 0.0, weights).compacted()
         if PROBABILITY in unlabelled.extras:

@@ -13,7 +13,7 @@ import numpy as np
 from streampr.curves.curve import Curve
 from streampr.curves.design import Treatment
 from streampr.curves.fairness import (
-    FALSE_ALARMS,
+    SIGNIFICANCE,
     depends_on_score,
     effective_labels_and_rows,
     unlike_group,
@@ -56,7 +56,7 @@ def why_unfair(columns: Sequence[Curve], groups: GroupCounts | None) -> str | No
         return cause
     for counts in columns:
         labels, rows = (column.item() for column in effective_labels_and_rows(counts.table))
-        significance = FALSE_ALARMS / len(columns)  # Bonferroni's correction.
+        significance = SIGNIFICANCE / len(columns)  # Bonferroni's correction.
         if 0 < labels < rows and depends_on_score(counts, significance):
             share = _format_share(labels, rows)
             return f"{share} of the rows have a label, and which ones depends on the score."
@@ -95,7 +95,7 @@ def why_shares_differ(groupings: Mapping[str, LabelsAndRows]) -> str | None:
     """
     for name, counts_by_key in groupings.items():
         labels, rows = np.reshape(list(counts_by_key.values()), (-1, 2)).T
-        significance = FALSE_ALARMS / len(groupings)  # Bonferroni's correction.
+        significance = SIGNIFICANCE / len(groupings)  # Bonferroni's correction.
         index = unlike_group(labels, rows, significance)
         if index is None:
             continue

@@ -16,7 +16,7 @@ from streampr.inputs.batch import Checked
 from streampr.inputs.keys import Key
 from streampr.stats.cohorts import AgedRows, AgeTable, EarlyPositives
 from streampr.stats.day_scatter import effective_days
-from streampr.stats.delays import nearest_ages
+from streampr.stats.delays import nearest_age_places
 
 _SAMPLED_POSITIVES = 200_000
 """A group with over twice as many known positives may keep only a sample of this size.
@@ -154,7 +154,7 @@ class AgeCounter:
         kept = slice(None) if batch.kept is None else batch.kept
         aged = AgedRows(
             cohorts=self._groups.number_rows(rows),
-            ages=nearest_ages(seconds[kept]),
+            ages=nearest_age_places(seconds[kept]),
             scores=batch.scores,
             mass=np.ones(len(batch.scores)) if batch.weights is None else batch.weights,
         )
@@ -180,9 +180,9 @@ class AgeCounter:
 
     def _ages_of_cohorts(self, cohort_of_group: Indices, cohort_count: int) -> CohortAges:
         rows = _renumbered(self._rows, cohort_of_group)
-        by_age = AgeTable.of(rows, self._stratum_edges, cohort_count)
+        by_age = AgeTable.from_rows(rows, self._stratum_edges, cohort_count)
         positives = _renumbered(self._positives, cohort_of_group)
-        return CohortAges(by_age, early_positives=EarlyPositives.of(positives, cohort_count))
+        return CohortAges(by_age, early_positives=EarlyPositives.from_rows(positives, cohort_count))
 
     def _append(self, rows: AgedRows, positives: AgedRows) -> None:
         self._rows.append(rows)

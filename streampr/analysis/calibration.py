@@ -283,7 +283,7 @@ class Calibrations:
     def _reliability(self) -> _ReliabilityCurves:
         """Each curve's isotonic fit, with the mass and the mean score of every step."""
         table = self._table
-        fits = IsotonicFits.of(table)
+        fits = IsotonicFits.from_table(table)
         segments = fits.segments
         # The steps descend, and the sums need them to ascend. The same index turns them back.
         reversal = segments.reversing_order()

@@ -23,7 +23,7 @@ from streampr.stats.estimates import (
     Estimate,
     EstimateColumns,
     EstimatedColumns,
-    as_intervals,
+    flat_intervals,
 )
 
 
@@ -149,14 +149,14 @@ def _as_records(estimates: EstimateColumns | None, count: int) -> pa.Array:
         "fn": estimates.fn.ravel(),
         "tn": estimates.tn.ravel(),
         "precision": estimates.precision.ravel(),
-        "precision_interval": as_intervals(estimates.precision_interval),
+        "precision_interval": flat_intervals(estimates.precision_interval),
         "recall": estimates.recall.ravel(),
-        "recall_interval": as_intervals(estimates.recall_interval),
+        "recall_interval": flat_intervals(estimates.recall_interval),
     }
     columns: Columns = {
         "positives": estimates.positives,
         "average_precision": estimates.average_precision,
-        "average_precision_interval": as_intervals(estimates.average_precision_interval),
+        "average_precision_interval": flat_intervals(estimates.average_precision_interval),
         "standard_error": estimates.standard_error,
         "points": lists(records(points), Segments.equal(curve_count, threshold_count)),
     }

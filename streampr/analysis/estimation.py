@@ -46,7 +46,7 @@ from streampr.inputs.times import as_duration
 from streampr.notes import note, warn
 from streampr.options import QuestionOptions, with_options
 from streampr.sources.log import Log
-from streampr.stats.cohorts import Cohorts, strata_of
+from streampr.stats.cohorts import Cohorts, stratum_edges
 from streampr.stats.delays import AGES, FEWEST_DELAYS, Delays
 from streampr.stats.estimates import DISAGREE
 from streampr.stats.estimator import Estimator, SettledGroups
@@ -127,7 +127,7 @@ def estimate(
                 query,
                 as_of=scan.as_of,
                 span=span,
-                stratum_edges=strata_of(settled_curve, cuts),
+                stratum_edges=stratum_edges(settled_curve, cuts),
             )
             young = scan.run(counter, unsettled=True)
 
@@ -313,7 +313,7 @@ def _fit_estimator(
     completeness = None
     # Labels that the score selects say nothing early of the rows that it passes over.
     if pace is not None and not settled.is_reweighted:
-        completeness = pace.at(AGES)
+        completeness = pace.completeness_at(AGES)
 
     if reader.negative_rate != 1:  # The chances are to be those of rows that are sampled alike.
         settled = settled.scaled(negatives=reader.negative_rate)
@@ -372,7 +372,7 @@ def _estimate_all_rows(
     """Estimate all young rows as one cohort."""
     curves = KeyedCurves.of_all_rows(young.pr, young.pr.curve())
     ages = young.ages.ages_of_all_rows()
-    cohorts = Cohorts.of_table(curves.table, curves.rows, ages.by_age, ages.early_positives)
+    cohorts = Cohorts.from_table(curves.table, curves.rows, ages.by_age, ages.early_positives)
     days = young.cohort_days(young.day_mass.effective_days_of_all_rows())
     return Estimations(
         young=curves,
@@ -389,7 +389,7 @@ def _estimate_groups(
     assert isinstance(young.pr, GroupedPR)
     curves = young.pr._keyed_curves()
     ages = young.ages.ages_of_groups(curves.index_by_key)
-    cohorts = Cohorts.of_table(curves.table, curves.rows, ages.by_age, ages.early_positives)
+    cohorts = Cohorts.from_table(curves.table, curves.rows, ages.by_age, ages.early_positives)
     days = young.cohort_days(young.day_mass.effective_days_of_groups(curves.index_by_key))
 
     matched = match_settled_curves(settled, curves.keys, young.pr._grouping)

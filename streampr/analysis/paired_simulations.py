@@ -18,7 +18,7 @@ from streampr.analysis.paired import PairedRows, Sums
 from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import Interval, Intervals, z_score
-from streampr.curves.resampling import BandModel, average_precision, margins
+from streampr.curves.resampling import BandModel, average_precision_of_bands, simulate_margins
 from streampr.curves.segments import Segments
 from streampr.curves.sorting import search
 from streampr.curves.views import label_designs
@@ -62,7 +62,7 @@ class Simulation:
 
     - The powers are `_POWERS`.
     - The classes are the positives, the negatives and, if they count, the amounts.
-    - The portions are the `shares` of the `BandModel`. There are two if the incumbent's estimate
+    - The portions are those of the `BandModel`. There are two if the incumbent's estimate
       has stand-ins: the labelled rows as themselves, and as stand-ins for rows without a label.
     - The slots are the cells. Where there are days, the incumbent's bands on each day follow, and
       then the challenger's bands on each day.
@@ -89,8 +89,8 @@ class Simulation:
         no_edges = np.empty(0)
         return Simulation(
             incumbent_curve=incumbent,
-            incumbent=_BandedModel(*incumbent.band_model(average_precision, no_edges)),
-            challenger=_BandedModel(*challenger.band_model(average_precision, no_edges)),
+            incumbent=_BandedModel(*incumbent.band_model(average_precision_of_bands, no_edges)),
+            challenger=_BandedModel(*challenger.band_model(average_precision_of_bands, no_edges)),
             has_amounts=False,
         )
 
@@ -192,7 +192,7 @@ class Simulation:
         def lead(drawn_mass: Floats) -> Floats:
             return challenger.value(drawn_mass) - incumbent.value(drawn_mass)
 
-        return margins(lead, mass, squares * design_effect, confidence)
+        return simulate_margins(lead, mass, squares * design_effect, confidence)
 
     def _leads_without_each_day(self, mass_by_day: Floats) -> Floats:
         """Return the jackknife's leads, in which each model's threshold is chosen again.
@@ -231,9 +231,9 @@ class Simulations:
 def _shortfall_of(curve: Curve) -> float | None:
     """Return the `shortfall` of a curve's `InverseProbabilityWeights`, or None if it has none."""
     design = label_designs([curve]).get(0)
-    if design is None or design.stand_ins is None:
+    if design is None or design.probability_weights is None:
         return None
-    return float(design.stand_ins.shortfall.item())
+    return float(design.probability_weights.shortfall.item())
 
 
 def _bands_for_goal(curve: Curve, goal: Goal, edge: float) -> _BandedModel:

@@ -41,7 +41,7 @@ from streampr.inputs.labels import Categorical
 from streampr.inputs.roles import Roles
 from streampr.inputs.seeds import rng_seeded_by
 from streampr.sources.raw_batches import RawBatch
-from streampr.stats.allocation import Allocation, allocated, are_small, common_point
+from streampr.stats.allocation import Allocation, allocate_budget, are_small, common_point
 
 _FOLDS = 8
 """The number of folds. Each costs a histogram for each large group, and one more allocation.
@@ -158,7 +158,7 @@ def _allocate_rest(
 ) -> Allocation:
     """Share among the large groups what the small groups leave of the goal's budget."""
     budget_left = max((goal.max_flagged or 0) - flagged_in_small_groups, 0)
-    return allocated(large_curves, replace(goal, max_flagged=budget_left), common)
+    return allocate_budget(large_curves, replace(goal, max_flagged=budget_left), common)
 
 
 class _FoldCurves(NamedTuple):

@@ -174,7 +174,7 @@ class YoungRowCounter(AccumulatingReducer):
 
     def _add_immature_positives(self, positives: Positives) -> None:
         """Keep the positives whose labels have times, and thin all that are kept if too many."""
-        with_delays = positives.at(~np.isnan(positives.delays))
+        with_delays = positives.take(~np.isnan(positives.delays))
         kept = self.immature_positives.plus(with_delays)
         if len(kept.times) > _MOST_YOUNG:
             kept = _latest_by_score(kept, range_count=_MOST_YOUNG // 2)
@@ -203,5 +203,5 @@ def _latest_by_score(positives: Positives, range_count: int) -> Positives:
     ranges = ranks * range_count // len(ranks)
     order = np.lexsort([positives.arrivals, ranges])  # By range, and then by arrival.
     is_last_of_range = np.diff(ranges[order], append=-1) != 0
-    latest = positives.at(order[is_last_of_range])
+    latest = positives.take(order[is_last_of_range])
     return latest._replace(units=np.zeros(len(latest.times)))

@@ -47,7 +47,7 @@ class CutDesign:
 
     def cells_of(self, curve: int) -> CurveCells:
         """Return one curve's cells, and which cells each of its bands depends on."""
-        if self.design.stand_ins is not None and self.design.by_probabilities[curve]:
+        if self.design.probability_weights is not None and self.design.by_probabilities[curve]:
             return self._cells_of_bands_and_pools(curve)
         return self._cells_of_bands(curve)
 
@@ -81,7 +81,7 @@ class CutDesign:
         The cell of a band speaks only for the band's labelled rows. The cell of a pool speaks for
         the unlabelled rows of the pool's bands. See `inverse_probability.py`.
         """
-        assert self.design.stand_ins is not None
+        assert self.design.probability_weights is not None
         counts = self._counts
         pool_counts = self._pool_counts
         bands = _bands_from_the_top(counts, curve)
@@ -97,7 +97,7 @@ class CutDesign:
             fallback=self._fallback_shares[bands],
         )
         pooled_rows = None
-        if self.design.stand_ins.are_uneven[curve]:
+        if self.design.probability_weights.are_uneven[curve]:
             pooled_rows = pool_counts.unlabelled[pools[pool_of_band]]
         unlabelled = BandPortion(
             rows=counts.unlabelled[bands],
@@ -118,15 +118,15 @@ class CutDesign:
     def _counts(self) -> BandCounts:
         """The rows in the cut bands."""
         source = self.design.counts.source
-        if self.design.stand_ins is not None:  # Each row then counts here only as itself.
+        if self.design.probability_weights is not None:  # Each row then counts here only as itself.
             source = source._replace(weighted=source.labelled)
         return BandCounts(self.design.bands.cut_at(self.edges, self.segments), source)
 
     @cached_property
     def _pool_counts(self) -> BandCounts:
         """The stand-ins in their pools, which are cut at the same edges."""
-        assert self.design.stand_ins is not None
-        pools = self.design.stand_ins.pools
+        assert self.design.probability_weights is not None
+        pools = self.design.probability_weights.pools
         return BandCounts(pools.bands.cut_at(self.edges, self.segments), pools.source)
 
     @cached_property

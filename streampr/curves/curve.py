@@ -573,7 +573,9 @@ class Curve:
             days=self.day_sums,
             amounts=None if self.amounts is None else RunsTable.from_runs([self.amounts]),
             negative_rate=self.negative_rate,
-            unlabelled=None if self.unlabelled is None else UnlabelledTable.of([self.unlabelled]),
+            unlabelled=None
+            if self.unlabelled is None
+            else UnlabelledTable.from_curves([self.unlabelled]),
         )
 
     def _points_at(self, threshold: SupportsFloat, inclusive: bool) -> Points:

@@ -47,7 +47,7 @@ class LabelDesign:
     """Which curves have labelled rows that speak for others. The rest are left as they are."""
     by_probabilities: Bools
     """Which curves have labelled rows that stand for others by their probabilities."""
-    stand_ins: InverseProbabilityWeights | None = None
+    probability_weights: InverseProbabilityWeights | None = None
     """How those rows stand in for the unlabelled rows. None if no curve goes by probabilities, or
     for a sample alone, whose weighted rows are all that there is to go by."""
     negative_factor: float = 1.0
@@ -84,7 +84,7 @@ class LabelDesign:
             unknown=unknown,
             is_estimated=is_estimated,
             by_probabilities=by_probabilities,
-            stand_ins=stand_ins,
+            probability_weights=stand_ins,
         )
 
     def __len__(self) -> int:
@@ -98,10 +98,12 @@ class LabelDesign:
     @cached_property
     def shares(self) -> Floats:
         """The share of positives among the unlabelled rows of each band."""
-        if self.stand_ins is None:
+        if self.probability_weights is None:
             return self.counts.shares
         has_stand_ins = self.bands.segments.repeat(self.by_probabilities)
-        return np.where(has_stand_ins, self.stand_ins.shares(self.counts), self.counts.shares)
+        return np.where(
+            has_stand_ins, self.probability_weights.shares(self.counts), self.counts.shares
+        )
 
     @cached_property
     def unknown_spans(self) -> SpanTable:
@@ -113,15 +115,15 @@ class LabelDesign:
         if len(self) == 1:
             return self
         stand_ins = None
-        if self.stand_ins is not None and self.by_probabilities[curve]:
-            stand_ins = self.stand_ins.of_curve(curve)
+        if self.probability_weights is not None and self.by_probabilities[curve]:
+            stand_ins = self.probability_weights.of_curve(curve)
         return replace(
             self,
             counts=BandCounts(self.bands.of_curve(curve), self.counts.source.of_curve(curve)),
             unknown=self.unknown[self.bands.segments.slice_of(curve)],
             is_estimated=self.is_estimated[curve : curve + 1],
             by_probabilities=self.by_probabilities[curve : curve + 1],
-            stand_ins=stand_ins,
+            probability_weights=stand_ins,
         )
 
     def scaled(self, positives: float, negatives: float) -> "LabelDesign":

@@ -22,7 +22,7 @@ from streampr.curves.choosing import Candidates
 from streampr.curves.design import LabelDesign
 from streampr.curves.intervals import UNDEFINED, Interval, Intervals, RowWeights, z_score
 from streampr.curves.point import Points, share_of
-from streampr.curves.resampling import BandFigure, average_precision, margins
+from streampr.curves.resampling import BandFigure, average_precision_of_bands, simulate_margins
 from streampr.curves.segments import Segments
 from streampr.curves.table import CurveTable
 from streampr.curves.tallies import RunsTable
@@ -65,7 +65,7 @@ class EstimatedTable(CurveTable):
     """
 
     @staticmethod
-    def of(table: CurveTable, designs: dict[int, LabelDesign]) -> "EstimatedTable":
+    def from_table(table: CurveTable, designs: dict[int, LabelDesign]) -> "EstimatedTable":
         """Return a table whose rows are already estimated, together with their designs."""
         columns = {field.name: getattr(table, field.name) for field in fields(CurveTable)}
         return EstimatedTable(**columns, designs=designs)
@@ -167,7 +167,7 @@ class EstimatedTable(CurveTable):
             value = self.average_precision.item(curve)
             # The AP of the bands ignores the order within each, so it only gives the margins.
             limits = _simulate_interval(
-                value, cells, average_precision, effects[curve], confidence, centre=value
+                value, cells, average_precision_of_bands, effects[curve], confidence, centre=value
             )
             intervals.low[curve], intervals.high[curve] = limits
         return intervals
@@ -413,7 +413,9 @@ def _simulate_interval(
     if math.isnan(value):
         return UNDEFINED
     model = cells.model(figure)
-    below, above = margins(model.value, cells.mass, cells.squares * design_effect, confidence)
+    below, above = simulate_margins(
+        model.value, cells.mass, cells.squares * design_effect, confidence
+    )
     if centre is None:
         centre = float(model.value(cells.mass))
     low = max(centre + below, 0.0)

@@ -19,7 +19,7 @@ from streampr.curves.tally import Tally
 from streampr.curves.unlabelled import UnlabelledTable
 from streampr.inputs.arrays import Floats
 
-FALSE_ALARMS = 0.004
+SIGNIFICANCE = 0.004
 """The level of all tests of the scores together, and also that of all tests of the groups.
 
 So a fair sample is refused in under 1% of logs.

@@ -94,7 +94,7 @@ class BandModel(NamedTuple):
     """How one figure follows from the cells of labelled rows."""
 
     figure: BandFigure
-    shares: list[BandPortion]
+    portions: list[BandPortion]
     """The portions that together hold all rows of the bands."""
     negative_factor: float
     """What the negatives are multiplied by before the figure is taken."""
@@ -105,14 +105,14 @@ class BandModel(NamedTuple):
         The kind of a cell is the number of the portion that it speaks for.
         """
         portions = []
-        for kind, portion in enumerate(self.shares):
+        for kind, portion in enumerate(self.portions):
             pool_of_cell = np.where(kinds == kind, portion.pool_of_band[bands], NO_POOL)
             portions.append(replace(portion, pool_of_cell=pool_of_cell))
-        return self._replace(shares=portions)
+        return self._replace(portions=portions)
 
     def value(self, mass: Floats) -> Floats:
         """Return the figure for an array of cells, or for each of its draws."""
-        first, *others = self.shares
+        first, *others = self.portions
         totals = first.counts(mass)
         for portion in others:
             totals = list(map(np.add, totals, portion.counts(mass)))
@@ -121,7 +121,7 @@ class BandModel(NamedTuple):
             return self.figure(positives, negatives * self.negative_factor, *amounts)
 
 
-def margins(
+def simulate_margins(
     figure: Callable[[Floats], Floats], mass: Floats, squares: Floats, confidence: float
 ) -> Interval:
     """Return how far below and above its estimate a figure of the cells' masses may lie.
@@ -175,7 +175,7 @@ def _possible_added_rows(mass: Floats, squares: Floats) -> Floats:
     return added
 
 
-def average_precision(positives: Floats, negatives: Floats) -> Floats:
+def average_precision_of_bands(positives: Floats, negatives: Floats) -> Floats:
     """Return the AP of bands whose positives are spread evenly among their rows.
 
     In a band with a share s of positives, the precision at rank r is s + (tp above - s * rows

@@ -62,7 +62,7 @@ def reweighted_table(table: CurveTable, design: LabelDesign) -> EstimatedTable:
     estimates = replace(
         table, positive_rows=positives, negative_rows=negatives, amounts=amounts, unlabelled=None
     )
-    return EstimatedTable.of(estimates, {0: design})
+    return EstimatedTable.from_table(estimates, {0: design})
 
 
 def _with_squares(rows: RunsTable, band_weights: Floats, design: LabelDesign) -> RunsTable:
@@ -86,13 +86,13 @@ class ReweightedCurve(Curve):
     """The design of a table that holds only this curve."""
 
     @staticmethod
-    def of(curve: Curve, design: LabelDesign) -> "ReweightedCurve":
+    def from_curve(curve: Curve, design: LabelDesign) -> "ReweightedCurve":
         """Return a curve whose rows are already estimated, together with their design."""
         return ReweightedCurve(*curve._fields, design=design)
 
     @cached_property
     def table(self) -> EstimatedTable:
-        return EstimatedTable.of(self._plain_table(), {0: self.design})
+        return EstimatedTable.from_table(self._plain_table(), {0: self.design})
 
     def band_model(self, figure: BandFigure, edges: Floats) -> tuple[BandModel, Floats]:
         """Return how a figure follows from the bands when cut at `edges`, and their lows."""
@@ -101,7 +101,7 @@ class ReweightedCurve(Curve):
 
     def scaled(self, positives: float = 1.0, negatives: float = 1.0) -> "ReweightedCurve":
         table = self.table.scaled(positives, negatives)
-        return ReweightedCurve.of(Curve.from_table(table, 0), table.designs[0])
+        return ReweightedCurve.from_curve(Curve.from_table(table, 0), table.designs[0])
 
     def labels_to_halve(self, confidence: float) -> int | None:
         """Return how many times the labels, chosen in the same way, would halve AP's interval.

@@ -26,7 +26,7 @@ _WORTH_A_THREAD = 1 << 16
 LONG_RUN = 1 << 22
 """A run of so many entries costs less to search than to sort again, so `plus` makes none longer."""
 LONGEST_RUN = 1 << 25
-"""A merge holds its rows twice. Callers of `consolidated` bound that memory with so many entries."""
+"""A merge holds its rows twice. Callers of `consolidated` bound that with so many entries."""
 
 
 @dataclass(frozen=True)
@@ -44,16 +44,16 @@ class Runs:
     def plus(self, other: "Runs") -> "Runs":
         """Return the rows of both.
 
-        A run is merged only once the shorter runs have `_MERGE_RATIO` times its entries, so that a row is
-        sorted again only rarely.
+        A run is merged only once the shorter runs have `_MERGE_RATIO` times its entries, so that a
+        row is sorted again only rarely.
         """
         return Runs(self.tallies + other.tallies)._merged_once(_MERGE_RATIO, LONG_RUN)
 
     def consolidated(self, longest: int) -> "Runs":
         """Return the same rows in fewer runs, which are quicker to search.
 
-        Each run then has over `_MERGE_RATIO` times the entries of all shorter runs together, except where
-        a merge would have made a run of over `longest` entries.
+        Each run then has over `_MERGE_RATIO` times the entries of all shorter runs together, except
+        where a merge would have made a run of over `longest` entries.
         """
         runs = self
         while True:

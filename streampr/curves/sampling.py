@@ -31,7 +31,7 @@ class SamplingDesign(NamedTuple):
         """Whether each negative that was counted stands for others that were dropped."""
         return self.negative_rate is not None and self.negative_rate < 1
 
-    def applied(self, counts: CurveTable, *, even_if_fair: bool = False) -> CurveTable:
+    def apply(self, counts: CurveTable, *, even_if_fair: bool = False) -> CurveTable:
         """Return the curves of all rows, given the counts of the rows that were kept.
 
         Where the labelled rows are a fair sample they speak for themselves, unless the others are
@@ -42,11 +42,11 @@ class SamplingDesign(NamedTuple):
             table = table.corrected(self.negative_rate)
         return table
 
-    def applied_to_curve(self, counts: Curve, *, even_if_fair: bool = False) -> Curve:
-        """Return the curve of all rows, as `applied` does for a table."""
+    def apply_to_curve(self, counts: Curve, *, even_if_fair: bool = False) -> Curve:
+        """Return the curve of all rows, as `apply` does for a table."""
         if counts.unlabelled is None and self.negative_rate is None:
             return counts
-        return curve_of(self.applied(counts.table, even_if_fair=even_if_fair), 0)
+        return curve_of(self.apply(counts.table, even_if_fair=even_if_fair), 0)
 
     def _with_unlabelled_rows(self, counts: CurveTable, *, even_if_fair: bool) -> CurveTable:
         """Return the curves with their unlabelled rows either estimated or dropped."""

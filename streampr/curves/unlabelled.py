@@ -101,7 +101,7 @@ class UnlabelledTable(NamedTuple):
     """None unless every curve that has unlabelled rows has been imputed."""
 
     @staticmethod
-    def of(curves: Sequence[UnlabelledRows | None]) -> "UnlabelledTable":
+    def from_curves(curves: Sequence[UnlabelledRows | None]) -> "UnlabelledTable":
         """Return the table of some curves. None stands for a curve whose rows all have labels."""
         filled = [curve or UnlabelledRows(imputed=_NOTHING_IMPUTED) for curve in curves]
         counts_by_field = zip(*(curve.counts for curve in filled), strict=True)
@@ -153,12 +153,12 @@ class UnlabelledTable(NamedTuple):
         return self.counts.positives.totals + self.counts.negatives.totals
 
 
-def imputed_of(imputed: Imputed[RunsTable], curve: int) -> Imputed[Runs]:
+def imputed_of_curve(imputed: Imputed[RunsTable], curve: int) -> Imputed[Runs]:
     """Return the estimate of one curve of a table."""
     return Imputed._make(rows.runs_of(curve) for rows in imputed)
 
 
-def imputed_from(imputed: Imputed[RunsTable], first: int) -> Imputed[RunsTable]:
+def imputed_from_curve_on(imputed: Imputed[RunsTable], first: int) -> Imputed[RunsTable]:
     """Return the estimates of the curves from number `first` on."""
     if first == 0:
         return imputed

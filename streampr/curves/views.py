@@ -32,7 +32,7 @@ def table_of(curves: Sequence[Curve]) -> CurveTable:
         amounts = RunsTable.from_runs([curve.amounts or Runs() for curve in curves])
     unlabelled = None
     if any(curve.unlabelled for curve in curves):
-        unlabelled = UnlabelledTable.of([curve.unlabelled for curve in curves])
+        unlabelled = UnlabelledTable.from_curves([curve.unlabelled for curve in curves])
     table = CurveTable(
         positive_rows=RunsTable.from_runs([curve.positive_runs for curve in curves]),
         negative_rows=RunsTable.from_runs([curve.negative_runs for curve in curves]),
@@ -95,7 +95,7 @@ def curve_of(table: CurveTable, index: int) -> Curve:
     curve = Curve.from_table(table, index)
     design = table.design_of(index) if isinstance(table, EstimatedTable) else None
     if design is not None:
-        curve = ReweightedCurve.of(curve, design)
+        curve = ReweightedCurve.from_curve(curve, design)
     if len(table) == 1:
         # This fills the cached property, so that what the table has computed is not computed again.
         vars(curve)["table"] = table
@@ -156,4 +156,4 @@ def _concatenate_designs(tables: Sequence[CurveTable]) -> dict[int, LabelDesign]
 
 def _with_designs(table: CurveTable, designs: dict[int, LabelDesign]) -> CurveTable:
     """Return the table as an `EstimatedTable`, if any of its curves is an estimate."""
-    return EstimatedTable.of(table, designs) if designs else table
+    return EstimatedTable.from_table(table, designs) if designs else table

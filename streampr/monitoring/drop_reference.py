@@ -138,11 +138,11 @@ class DropReference:
         # the day is the unit, is left to the scatter.
         self._burst_size = 1.0
         if 1 < group.burst_size < group.positives[is_usable].mean() / 2:
-            dispersion = max(series.at(is_usual).dispersion(), 1)
+            dispersion = max(series.take(is_usual).dispersion(), 1)
             self._burst_size = min(group.burst_size, dispersion)
         series = series._replace(variances=series.variances * self._burst_size)
-        self._usual_series = series.at(is_usual)
-        self._usable_series = series.at(is_usable)
+        self._usual_series = series.take(is_usual)
+        self._usable_series = series.take(is_usable)
 
         self._scatter = self._usual_series.scatter()
         if is_usual.sum() < _FEWEST_PERIODS:
@@ -297,7 +297,7 @@ class DropReference:
         # A drop adds to the scatter of all periods, and the usual periods may be too few to bound
         # it. So the smaller bound is taken.
         return min(
-            series.most_scatter(1, critical_z, self._criteria.prior_scatter)
+            series.scatter_bound(1, critical_z, self._criteria.prior_scatter)
             for series in (self._usual_series, self._usable_series)
         )
 

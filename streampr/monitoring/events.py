@@ -56,7 +56,7 @@ class Events(NamedTuple):
     """The chance of getting a label, or 0 where no chance is given."""
 
     @staticmethod
-    def none() -> "Events":
+    def empty() -> "Events":
         """Return a batch without events."""
         ids = np.empty(0, "S1")
         return Events(
@@ -70,7 +70,7 @@ class Events(NamedTuple):
         )
 
     @staticmethod
-    def merged(parts: Sequence["Events"], keys: Sequence[Floats]) -> "Events":
+    def from_batches(parts: Sequence["Events"], keys: Sequence[Floats]) -> "Events":
         """Return the events of several batches, in a stable order of their sort keys.
 
         `keys` has an array for each batch, which must be ascending.
@@ -86,9 +86,9 @@ class Events(NamedTuple):
             units=np.concatenate([part.units for part in parts]),
             probabilities=np.concatenate([part.probabilities for part in parts]),
         )
-        return events.at(np.concatenate(keys).argsort(kind="stable"))
+        return events.take(np.concatenate(keys).argsort(kind="stable"))
 
-    def at(self, rows: Indices | slice) -> "Events":
+    def take(self, rows: Indices | slice) -> "Events":
         """Return the events at these places."""
         return Events(
             ids=self.ids[rows],
@@ -272,6 +272,6 @@ def group_identity(name: str) -> str:
     return repr(list(map(parse_key, name_parts(name))))
 
 
-def blank(rows: int) -> Floats:
+def nan_column(rows: int) -> Floats:
     """Return a column of NaN, for so many events that have no score or no time."""
     return np.full(rows, math.nan)

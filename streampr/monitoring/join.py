@@ -112,7 +112,7 @@ class LiveJoin:
         time_before = self.clock.now
         clock_times, is_refused = self.clock.follow(events.times, events.ids)
         for rows, time_before_rows in self._by_period(time_before, clock_times, events.ids):
-            in_period = events.at(rows)
+            in_period = events.take(rows)
             self._note_label_times(in_period, clock_times[rows], is_refused[rows])
             self._add_within_period(
                 in_period, clock_times[rows], is_refused[rows], time_before_rows
@@ -128,7 +128,7 @@ class LiveJoin:
         is_refused = self.clock.follow_batch(events.times, events.ids)
         times_reached = events.times.clip(time_before, self.clock.now)
         for rows, time_before_rows in self._by_period(time_before, times_reached, events.ids):
-            in_period = events.at(rows)
+            in_period = events.take(rows)
             # Each event finds the clock at its own time, as no event comes before another. If the
             # clock had not started, no event finds it started.
             latest = self.clock.now if time_before_rows > -math.inf else -math.inf

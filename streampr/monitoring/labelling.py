@@ -1,8 +1,8 @@
 """How a monitor's labels come: what share of them has come, and whether they are slower than usual.
 
-`Reading` makes a `LabelArrivals` for its estimates and for the alarms. The usual delays are those
-of the settled positives, from which `stats/delays.py` learns the *pace* of the labels. A *load* is
-many labels that come at once, as from a nightly job.
+`ViewFigures` makes a `LabelArrivals` for its estimates and for the alarms. The usual delays are
+those of the settled positives, from which `stats/delays.py` learns the *pace* of the labels. A
+*load* is many labels that come at once, as from a nightly job.
 """
 
 from typing import NamedTuple
@@ -65,7 +65,7 @@ class LabelArrivals:
         self.is_in_unfinished_load = np.zeros(len(waiting_groups), bool)
         """Which waiting positives came in a load that may be under way, and must not count yet."""
         if self.pace is not None:
-            self.is_in_unfinished_load = self.pace.are_ahead(waiting)
+            self.is_in_unfinished_load = self.pace.are_in_unfinished_load(waiting)
         self._settled = delays.positives
         self.burst_size = self._settled.plus(waiting).burst_size()
         """How many positives come together from one unit. It multiplies variances."""
@@ -76,7 +76,7 @@ class LabelArrivals:
         """Return the share of the positive labels that has come at each age, if that is known."""
         if self.pace is None:
             return None
-        return self.pace.at(ages, self._maturity)
+        return self.pace.completeness_at(ages, self._maturity)
 
     def labels_between(self, start: float, end: float) -> int:
         """Return how many positive labels came after `start`, and no later than `end`."""
@@ -94,8 +94,8 @@ class LabelArrivals:
 
         The result is None if the pace is unknown, or if no stretch is slower than usual.
         """
-        positives = self.waiting.at(~self.is_in_unfinished_load & ~np.isnan(self.waiting.delays))
-        positives = positives.at((positives.times >= start) & (positives.times <= self._now))
+        positives = self.waiting.take(~self.is_in_unfinished_load & ~np.isnan(self.waiting.delays))
+        positives = positives.take((positives.times >= start) & (positives.times <= self._now))
         if self.pace is None or not len(positives.times):
             return None
         ages = self._now - positives.times
@@ -103,10 +103,10 @@ class LabelArrivals:
         is_early = positives.delays <= longest_early_delays
 
         # The shares have the axes (positive, band of scores), and each positive takes its band's.
-        by_now = self.pace.at(ages, self._maturity)
+        by_now = self.pace.completeness_at(ages, self._maturity)
         entries = np.arange(len(ages)), by_now.bands_of(positives.scores)
         shares_by_now = np.maximum(by_now.shares[entries], SMALLEST_SHARE)
-        early_shares = self.pace.at(ages, longest_early_delays).shares[entries]
+        early_shares = self.pace.completeness_at(ages, longest_early_delays).shares[entries]
         chances = np.minimum(early_shares / shares_by_now, 1)
 
         newest_period = periods.number_of(self._now)

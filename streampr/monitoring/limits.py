@@ -292,11 +292,11 @@ def _shows_fall(
     all_periods = PeriodSeries(periods.values.ravel(), periods.variances.ravel())
     for stretch in np.flatnonzero(stretches.z_below(limit) > critical_z).tolist():
         length = stretch + 1
-        earlier_periods = all_periods.at(slice(-length))
+        earlier_periods = all_periods.take(slice(-length))
         # A fall adds to the scatter of all periods, and the earlier periods may be too few to bound
         # it. So the smaller bound is taken.
         scatter = min(
-            series.known().most_scatter(length, critical_z, _PRIOR_SCATTER)
+            series.known().scatter_bound(length, critical_z, _PRIOR_SCATTER)
             for series in (all_periods, earlier_periods)
         )
         standard_error = math.sqrt(stretches.variances.item(stretch) + scatter)

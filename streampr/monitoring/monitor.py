@@ -32,23 +32,23 @@ from streampr.inputs.shapes import aligned, per_row
 from streampr.inputs.times import as_duration, as_time, as_times
 from streampr.monitoring import singles
 from streampr.monitoring.alarms import MAX_DROP, MIN_AP, MIN_PRECISION, MIN_RECALL, Alarm
-from streampr.monitoring.daemon.source import Source
+from streampr.monitoring.daemon.source import SourceStatus
 from streampr.monitoring.events import (
     ALL_ROWS,
     Bookmark,
     Events,
     as_ids,
-    blank,
     group_name,
     group_names,
+    nan_column,
 )
 from streampr.monitoring.index import unit_codes
 from streampr.monitoring.join import LiveJoin
 from streampr.monitoring.recent import Recent
 from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.snapshot import GroupViews, Snapshot
-from streampr.monitoring.table import STATUS_OF, LabelStatus
-from streampr.monitoring.views import Reading
+from streampr.monitoring.table import STATUS_OF_VERDICT, LabelStatus
+from streampr.monitoring.views import ViewFigures
 from streampr.state import legacy
 from streampr.state.node import MONITOR, Node
 from streampr.stats.estimates import Estimated
@@ -173,7 +173,7 @@ class Monitor(Saveable, kind=MONITOR):
         self._single_events: list[singles.SingleEvent] = []
         """The events that came one to a call, and that the join has yet to see."""
         self._bookmark = Bookmark()
-        self._source: Source | None = None
+        self._source: SourceStatus | None = None
 
     @property
     def now(self) -> float:
@@ -289,7 +289,7 @@ class Monitor(Saveable, kind=MONITOR):
                 f"There are {count:,} ids and {label_array.size:,} labels.",
                 "Give a label for each id, or one label for all.",
             )
-        all_nan = blank(count)
+        all_nan = nan_column(count)
         seconds = all_nan if times is None else as_times(times, all_nan)
         with self._locked() as join:
             events = Events(
@@ -339,7 +339,7 @@ class Monitor(Saveable, kind=MONITOR):
             whole_steps = seconds // step
             join.views.silent_until = join.clock.now + whole_steps * step
 
-    def note_source(self, source: Source) -> None:
+    def note_source(self, source: SourceStatus) -> None:
         """Record what `run_monitor` reads, for the page to show.
 
         Args:
@@ -372,7 +372,7 @@ class Monitor(Saveable, kind=MONITOR):
             confidence: The level of the confidence limits.
         """
         with self._locked() as join:
-            return Reading(join.views).recent(self._name_of(group), confidence)
+            return ViewFigures(join.views).recent(self._name_of(group), confidence)
 
     def estimated(self, group: Key = None, *, confidence: float = 0.95) -> Estimated:
         """Return what the window that ends now is expected to show once its labels have come.
@@ -382,7 +382,7 @@ class Monitor(Saveable, kind=MONITOR):
             confidence: The level of the confidence limits.
         """
         with self._locked() as join:
-            [estimated] = Reading(join.views).estimated([self._name_of(group)], confidence)
+            [estimated] = ViewFigures(join.views).estimated([self._name_of(group)], confidence)
             return estimated
 
     def alarms(self) -> list[Alarm]:
@@ -394,12 +394,12 @@ class Monitor(Saveable, kind=MONITOR):
         slowed down have the signals "labels_stopped" and "labels_slow".
         """
         with self._locked() as join:
-            return Reading(join.views).alarms().sorted_standing()
+            return ViewFigures(join.views).alarms().sorted_standing()
 
     def past_alarms(self) -> list[Alarm]:
         """Return the latest 1,000 alarms that have ended, in the order of their ends."""
         with self._locked() as join:
-            return Reading(join.views).alarms().past
+            return ViewFigures(join.views).alarms().past
 
     def snapshot(self, *, confidence: float = 0.95) -> Snapshot:
         """Return every view of all rows and of each group, and the alarms, as of one moment.
@@ -411,7 +411,7 @@ class Monitor(Saveable, kind=MONITOR):
             views = join.views.copy()
             bookmark = self._bookmark
             taken_at = time.time()
-            reading = Reading(views)
+            reading = ViewFigures(views)
             now = self.now
             waiting = self.waiting
             dropped = self.dropped
@@ -499,7 +499,7 @@ class Monitor(Saveable, kind=MONITOR):
     def _try_single_label(self, id: object, label: object, time: object, group: object) -> bool:
         """Take one label by the fast path if that is safe, and say whether it was taken."""
         verdict = self._rule.verdict(label)
-        event = singles.as_label(id, STATUS_OF[verdict], time, group)
+        event = singles.as_label(id, STATUS_OF_VERDICT[verdict], time, group)
         if not event or verdict >= Verdict.MISSING:  # `MISSING` and `UNKNOWN` are the last two.
             return False
         with self._lock:

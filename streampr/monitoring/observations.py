@@ -167,10 +167,10 @@ def _label_progress(
     # Delays are learnt in bands of scores. The axes are (period, band).
     shares_by_band = completeness.shares.reshape(*ages.shape, -1).mean(axis=1)
     shares_by_band[is_complete] = 1
-    delay_count = float(completeness.sizes.sum())
+    delay_count = float(completeness.delay_counts.sum())
     return _LabelProgress(
         arrived_shares=shares_by_band[:, completeness.bands_of(counts.cells.lows)],
-        is_due=shares_by_band @ completeness.sizes >= _SHARE_WHEN_DUE * delay_count,
+        is_due=shares_by_band @ completeness.delay_counts >= _SHARE_WHEN_DUE * delay_count,
         delay_count=delay_count,
     )
 
@@ -199,7 +199,7 @@ def _count_unfinished_load_as_pending(
     Half a load would look like a fall. `by_status` is `counts.counts_with_total(codes)`, and is
     changed in place.
     """
-    in_load = arrivals.waiting.at(arrivals.is_in_unfinished_load)
+    in_load = arrivals.waiting.take(arrivals.is_in_unfinished_load)
     period_numbers = (in_load.times // periods.length).astype(np.intp)
     period_places: Indices = period_numbers - counts.oldest_period
     is_kept = (period_places >= 0) & (period_places < periods.kept_count)

@@ -1,7 +1,8 @@
 """The rows of the recent window, in the form that the estimator of `stats/` takes.
 
 A *cohort* is the recent rows of one group, or of all rows. A row's *age* is the place of its pane
-in the window, oldest first. A *stratum* is a range of scores. `Reading.estimated` is the caller.
+in the window, oldest first. A *stratum* is a range of scores. `ViewFigures.estimated` is the
+caller.
 """
 
 import numpy as np
@@ -64,10 +65,10 @@ class RecentCohorts:
             # The ledger's histograms have every prediction as a negative.
             histogram = self._ledger.total_histogram(codes, self._shown_panes)
             all_scores.append(histogram.curve().negative_runs)
-        return Cohorts.of_all_rows(
+        return Cohorts.from_unweighted_rows(
             rows=RunsTable.from_runs(all_scores),
-            by_age=AgeTable.of(AgedRows.concatenated(rows), strata, len(names)),
-            early_positives=EarlyPositives.of(AgedRows.concatenated(positives), len(names)),
+            by_age=AgeTable.from_rows(AgedRows.concatenated(rows), strata, len(names)),
+            early_positives=EarlyPositives.from_rows(AgedRows.concatenated(positives), len(names)),
         )
 
     def days_of(self, cohorts: Cohorts) -> CohortDays | None:

@@ -15,7 +15,7 @@ from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.unlabelled import GroupCounts
 from streampr.curves.design import Treatment
 from streampr.curves.imputation import imputed_by_group
-from streampr.curves.unlabelled import imputed_of, total_imputed
+from streampr.curves.unlabelled import imputed_of_curve, total_imputed
 from streampr.curves.views import table_of
 from streampr.monitoring.events import ALL_ROWS
 from streampr.monitoring.groups import GroupCodes
@@ -144,5 +144,5 @@ def _treat_together(whole: Buffered, groups: Sequence[Buffered], wanted: Treatme
         counts = table_of([group._counted_curve() for group in groups])
         imputed = imputed_by_group(counts, whole._counted_curve().table)
         for place, group in enumerate(groups):
-            group._impute(imputed_of(imputed, place))
+            group._impute(imputed_of_curve(imputed, place))
         whole._impute(total_imputed(imputed))

@@ -24,7 +24,7 @@ from streampr.curves.units import UnitSums
 from streampr.curves.unlabelled import Imputed
 from streampr.inputs.keys import Key, period_of
 from streampr.monitoring.alarms import Alarm
-from streampr.monitoring.daemon.source import Source
+from streampr.monitoring.daemon.source import SourceStatus
 from streampr.monitoring.events import ALL_ROWS
 from streampr.monitoring.ledger import merge_all
 from streampr.monitoring.recent import Recent
@@ -100,7 +100,7 @@ class Snapshot:
     settled_rows: SettledRows = field(repr=False, compare=False)
     """How the settled rows without a label are treated."""
     settings: MonitorSettings = field(repr=False, compare=False)
-    source: Source | None = field(repr=False, compare=False)
+    source: SourceStatus | None = field(repr=False, compare=False)
     """What `run_monitor` reads, if it feeds the monitor."""
     taken_at: float = field(repr=False, compare=False)
     """When the snapshot was taken, in epoch seconds by this machine's clock."""

@@ -42,7 +42,7 @@ _STATUS_BY_VERDICT = {
     Verdict.MISSING: LabelStatus.PENDING,
     Verdict.UNKNOWN: LabelStatus.PENDING,
 }
-STATUS_OF = [_STATUS_BY_VERDICT[verdict] for verdict in Verdict]
+STATUS_OF_VERDICT = [_STATUS_BY_VERDICT[verdict] for verdict in Verdict]
 """A row's status for each `Verdict` on its label, as a list that a verdict indexes."""
 
 NO_SLOT = -1

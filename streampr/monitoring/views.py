@@ -3,7 +3,7 @@
 A monitor has three *views*. The *settled* view is the window that ended one maturity ago. The
 *recent* view is what is known of the window that ends now, and the *estimated* view is what that
 window is expected to show. `LiveJoin` tells `Views` of every change to a row, and `Monitor` makes a
-`Reading` of the views to get their figures and the alarms.
+`ViewFigures` of the views to get their figures and the alarms.
 
 A *pane* is one step of event time, and a *slot* is a row's place in the join table.
 """
@@ -44,7 +44,7 @@ from streampr.monitoring.unmatched import UnmatchedPositives
 from streampr.monitoring.watch import AlarmInputs, Watch
 from streampr.monitoring.window_figures import WindowFigures
 from streampr.state.node import Node
-from streampr.stats.cohorts import strata_of
+from streampr.stats.cohorts import stratum_edges
 from streampr.stats.delays import Delays, Positives
 from streampr.stats.estimates import Estimated
 from streampr.stats.estimator import Estimator, SettledGroups
@@ -157,7 +157,7 @@ class Views:
         if self.settings.limits:
             periods = self.watch.periods
             self._forget_groups_idle_for(periods.kept_count * periods.length)
-        self.watch.review(Reading(self).alarm_inputs())
+        self.watch.review(ViewFigures(self).alarm_inputs())
 
     def _forget_groups_idle_for(self, seconds: float) -> None:
         """Forget the groups that have had no prediction for so long."""
@@ -165,7 +165,7 @@ class Views:
             self.ledger.forget(code)
             self.watch.forget(code)
 
-    # What can be read without the delays of the waiting positives. `Reading` has the rest.
+    # What can be read without the delays of the waiting positives. `ViewFigures` has the rest.
 
     @property
     def uses_probabilities(self) -> bool:
@@ -322,7 +322,7 @@ class Views:
                 self.watch.restore(child, self.groups, self.clock.now)
 
 
-class Reading:
+class ViewFigures:
     """The figures of some views at one moment. A `name` is that of a group, or `ALL_ROWS`.
 
     It reads the join table only in its constructor. So a reading of a copy of the views is made
@@ -397,7 +397,7 @@ class Reading:
         recent = RecentCohorts(
             views.ledger, views.groups, self._arrivals, views.shown_panes, self._now
         )
-        cohorts = recent.cohorts_of(names, strata_of(whole_curve, thresholds))
+        cohorts = recent.cohorts_of(names, stratum_edges(whole_curve, thresholds))
         estimates = estimator.estimate(
             cohorts, settled_groups, comparisons, recent.days_of(cohorts)
         )

@@ -31,7 +31,7 @@ a high precision is short above it, so one width would be too few."""
 
 
 class ShownFigures(Protocol):
-    """The figures that a monitor shows. `Reading` in `views.py` provides and describes them."""
+    """The figures that a monitor shows. `ViewFigures` in `views.py` provides and describes them."""
 
     @property
     def settled(self) -> SettledRows: ...

@@ -33,7 +33,7 @@ from streampr.stats.estimates import (
     EstimateColumns,
     Estimated,
     EstimatedColumns,
-    as_intervals,
+    flat_intervals,
 )
 
 _MOST_TRENDS = 200
@@ -256,7 +256,7 @@ def estimate_columns(groups: EstimatedColumns, confidence: float) -> list[Displa
         intervals = Intervals(values, values)
         if source in sources:
             values = sources[source].average_precision
-            intervals = as_intervals(sources[source].average_precision_interval)
+            intervals = flat_intervals(sources[source].average_precision_interval)
         has_two &= ~np.isnan(values)
         figures.append(columns.ratios(f"Est. from {source}", values))
         figures.append(columns.intervals(interval_title(confidence), intervals))
@@ -283,9 +283,9 @@ def points_table(
         columns.numbers("Threshold", points.threshold.ravel(), repr),
         columns.masses("Flagged", points.flagged.ravel()),
         columns.ratios("Precision", points.precision.ravel()),
-        columns.intervals(interval_title(confidence), as_intervals(points.precision_interval)),
+        columns.intervals(interval_title(confidence), flat_intervals(points.precision_interval)),
         columns.ratios("Recall", points.recall.ravel()),
-        columns.intervals(interval_title(confidence), as_intervals(points.recall_interval)),
+        columns.intervals(interval_title(confidence), flat_intervals(points.recall_interval)),
     ]
     table = keyed_table("Thresholds", names, key_of_row, figures)
     return [table._replace(text_columns=table.text_columns + 1)]

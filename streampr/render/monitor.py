@@ -227,7 +227,7 @@ def _groups_table(snapshot: Snapshot) -> list[TextTable]:
     measured = wording.average_precision_columns(settled)
     if snapshot.unmeasurable:
         measured = [column.only_where(np.zeros(len(names), bool), "n/a") for column in measured]
-    estimates = EstimatedColumns.of_rows([view.estimated for view in views])
+    estimates = EstimatedColumns.from_cohorts([view.estimated for view in views])
     figures = [
         columns.counts("Recent", [view.recent.predictions for view in views]),
         columns.ratios("Coverage", [view.recent.coverage for view in views]),
@@ -271,7 +271,7 @@ def _live_tables(snapshot: Snapshot) -> list[TextTable]:
         notes.append("A threshold that a restart added has no counts until they fill the window.")
     names = _key_names(snapshot)
     recent = keyed_table("Recent rows", names, keys, figures, notes)
-    estimates = EstimatedColumns.of_rows([view.estimated for view in views.values()])
+    estimates = EstimatedColumns.from_cohorts([view.estimated for view in views.values()])
     estimated = estimation.points_table(names, list(views), estimates, snapshot.confidence)
     tables = [recent, *(table._replace(title="Estimates") for table in estimated)]
     return [table for table in tables if table.rows]

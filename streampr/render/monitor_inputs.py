@@ -44,16 +44,16 @@ def input_warnings(snapshot: Snapshot) -> list[str]:
 
 
 def _silent_since(status: InputStatus) -> float:
-    return status.opened_at if status.heard_at is None else status.heard_at
+    return status.opened_at if status.last_line_at is None else status.last_line_at
 
 
 def _input_line(status: InputStatus, now: float) -> str:
     if status.has_ended:
         return f"{status.name}, to its end"
-    if status.heard_at is None:
+    if status.last_line_at is None:
         age = _format_duration(now - status.opened_at)
         return f"{status.name}, silent since it was opened {age} ago"
-    return f"{status.name}, whose last line came {_format_duration(now - status.heard_at)} ago"
+    return f"{status.name}, whose last line came {_format_duration(now - status.last_line_at)} ago"
 
 
 def _format_duration(seconds: float) -> str:

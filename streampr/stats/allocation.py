@@ -94,7 +94,7 @@ def common_point(whole: Curve, goal: Goal) -> OperatingPoint:
         return whole.flagging_none()
 
 
-def allocated(curves: Sequence[Curve], goal: Goal, common: OperatingPoint) -> Allocation:
+def allocate_budget(curves: Sequence[Curve], goal: Goal, common: OperatingPoint) -> Allocation:
     """Share the goal's budget among some groups, each of which has one of the `curves`.
 
     The greedy method may miss the best allocation. If the `common` threshold achieves more than its

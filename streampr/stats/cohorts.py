@@ -30,7 +30,7 @@ _MOST_CELLS_PER_ENTRY = 4
 """With fewer possible cells than this for each entry, counting them is faster than sorting."""
 
 
-def strata_of(settled: Curve, thresholds: Sequence[float]) -> Floats:
+def stratum_edges(settled: Curve, thresholds: Sequence[float]) -> Floats:
     """Return the ascending scores that part the strata: thresholds, and quantiles of positives."""
     cuts = np.multiply(settled.sign, thresholds[:_MOST_THRESHOLDS], dtype=np.float64)
     positives = settled.steps.positives
@@ -107,7 +107,7 @@ class AgeTable(NamedTuple):
     mass: Floats
 
     @staticmethod
-    def of(rows: AgedRows, edges: Floats, cohort_count: int) -> "AgeTable":
+    def from_rows(rows: AgedRows, edges: Floats, cohort_count: int) -> "AgeTable":
         """Count rows in the strata that `edges` part."""
         cells = rows.by_stratum(edges)
         return AgeTable(
@@ -143,7 +143,7 @@ class EarlyPositives(NamedTuple):
     mass: Floats
 
     @staticmethod
-    def of(rows: AgedRows, cohort_count: int) -> "EarlyPositives":
+    def from_rows(rows: AgedRows, cohort_count: int) -> "EarlyPositives":
         """Sort known positives by cohort and score."""
         order, segments = order_by_curve(rows.scores, rows.cohorts, cohort_count)
         return EarlyPositives(
@@ -194,7 +194,7 @@ class Cohorts:
     """The known positives once more, with their ages. They may be a sample."""
 
     @staticmethod
-    def of_table(
+    def from_table(
         table: CurveTable, rows: Indices, by_age: AgeTable, early_positives: EarlyPositives
     ) -> "Cohorts":
         """Build cohorts from curves that count every row but the known positives as a negative."""
@@ -215,7 +215,7 @@ class Cohorts:
         )
 
     @staticmethod
-    def of_all_rows(
+    def from_unweighted_rows(
         rows: RunsTable, by_age: AgeTable, early_positives: EarlyPositives
     ) -> "Cohorts":
         """Build cohorts from unweighted rows, which may be binned, and the positives among them."""

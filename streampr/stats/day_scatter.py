@@ -44,7 +44,7 @@ def effective_days(rows: AgedRows, cohort_count: int) -> Floats:
 
     The age of each entry must be its day. A cohort without rows gets 1.
     """
-    days = AgeTable.of(rows, edges=np.empty(0), cohort_count=cohort_count)
+    days = AgeTable.from_rows(rows, edges=np.empty(0), cohort_count=cohort_count)
     shares = days.mass / days.segments.repeat(days.segments.sum(days.mass))
     squares = days.segments.sum(shares**2)
     return np.divide(1, squares, out=np.ones(cohort_count), where=squares > 0)

@@ -43,7 +43,7 @@ _NO_UNIT = 0
 """The unit of a row that has none."""
 
 
-def nearest_ages(seconds: Floats) -> Indices:
+def nearest_age_places(seconds: Floats) -> Indices:
     """Return the place in `AGES` that is nearest, by ratio, to each age or delay."""
     return _BETWEEN_AGES.searchsorted(seconds)
 
@@ -55,7 +55,7 @@ class Completeness(NamedTuple):
     """The lowest score of each band but the first, ascending."""
     shares: Floats
     """It has the axes (age, band)."""
-    sizes: Floats
+    delay_counts: Floats
     """How many delays each band's shares are based on."""
 
     def bands_of(self, scores: Array) -> Indices:
@@ -79,7 +79,7 @@ class Positives(NamedTuple):
         """When each row's label came."""
         return np.round(self.times + self.delays, _ARRIVAL_DECIMALS)
 
-    def at(self, rows: Array) -> "Positives":
+    def take(self, rows: Array) -> "Positives":
         """Return some of the rows, given their places or a mask."""
         return Positives._make(column[rows] for column in self)
 
@@ -89,7 +89,7 @@ class Positives(NamedTuple):
 
     def with_known_delays(self) -> "Positives":
         """Return the rows whose delay is not NaN."""
-        return self.at(~np.isnan(self.delays))
+        return self.take(~np.isnan(self.delays))
 
     def burst_size(self) -> float:
         """Return the size of the burst that a typical positive is in. It multiplies variances.
@@ -171,7 +171,7 @@ class Pace:
             if loads.are_single:
                 # Otherwise, a band that a fault has emptied would look as if its feed had stopped.
                 loads = loads_of_all_bands
-            rows = positives.at(is_settled & is_in_band)
+            rows = positives.take(is_settled & is_in_band)
             shortest_delays = loads.previous_load_ends(rows.arrivals) - rows.times
             shares = _delay_distribution(shortest=shortest_delays, longest=rows.delays)
             cutoff = now
@@ -179,7 +179,7 @@ class Pace:
                 cutoff = loads.cutoff_of_whole_loads(now)
             self._bands.append(_BandPace(loads=loads, shares_by_delay=shares, cutoff=cutoff))
 
-    def at(self, ages: Floats, maturity: Floats | float = np.inf) -> Completeness:
+    def completeness_at(self, ages: Floats, maturity: Floats | float = np.inf) -> Completeness:
         """Return the completeness of rows of these ages, which take no label after `maturity`."""
         times = self._now - ages
         shares_by_band = []
@@ -187,13 +187,13 @@ class Pace:
             deadlines = np.minimum(times + maturity, band.cutoff)
             # This is negative for a row that is younger than the last load.
             time_for_label = band.loads.complete_until(deadlines) - times
-            shares = band.shares_by_delay[nearest_ages(time_for_label)]
+            shares = band.shares_by_delay[nearest_age_places(time_for_label)]
             shares_by_band.append(np.where(time_for_label >= 0, shares, 0.0))
         return Completeness(
-            edges=self._edges, shares=np.transpose(shares_by_band), sizes=self._delay_counts
+            edges=self._edges, shares=np.transpose(shares_by_band), delay_counts=self._delay_counts
         )
 
-    def are_ahead(self, positives: Positives) -> Bools:
+    def are_in_unfinished_load(self, positives: Positives) -> Bools:
         """Say which positives are from a load that may be under way, and must not count yet."""
         cutoffs = np.array([band.cutoff for band in self._bands], float)
         cutoffs[cutoffs == self._now] = np.inf  # These bands hold no label back.
@@ -242,8 +242,8 @@ def _delay_distribution(shortest: Floats, longest: Floats) -> Floats:
     """
     # A range is the places in `AGES` from its start up to its end, which is excluded. A delay is
     # longer than its `shortest`, but a range keeps one place at least.
-    ends = nearest_ages(longest) + 1
-    starts = nearest_ages(shortest) + np.where(shortest > 0, 1, 0)
+    ends = nearest_age_places(longest) + 1
+    starts = nearest_age_places(shortest) + np.where(shortest > 0, 1, 0)
     starts = np.minimum(starts, ends - 1)
 
     mass = np.diff(AGES, prepend=0)
@@ -317,5 +317,5 @@ class Delays:
         rows = self._rows
         # The other columns break ties, so the order of adding does not decide which rows stay.
         order = np.lexsort((rows.units, rows.delays, rows.scores, rows.times))
-        self._rows = rows.at(order[-_MOST_KEPT:])
+        self._rows = rows.take(order[-_MOST_KEPT:])
         self._is_sorted = True

@@ -91,7 +91,7 @@ class EstimateColumns(NamedTuple):
     recall_interval: Floats
 
     @staticmethod
-    def of_rows(estimates: Sequence[Estimate]) -> "EstimateColumns":
+    def from_estimates(estimates: Sequence[Estimate]) -> "EstimateColumns":
         """Return the columns of one or more estimates that have the same thresholds."""
         points = [point for estimate in estimates for point in estimate.points]
         shape = (len(estimates), len(estimates[0].points))  # (cohort, threshold)
@@ -172,14 +172,14 @@ class EstimatedColumns(NamedTuple):
     """Whether the intervals from scores allow for the scatter between days."""
 
     @staticmethod
-    def of_rows(cohorts: Sequence[Estimated]) -> "EstimatedColumns":
+    def from_cohorts(cohorts: Sequence[Estimated]) -> "EstimatedColumns":
         """Return the columns of some cohorts."""
         from_scores = [cohort.from_scores for cohort in cohorts if cohort.from_scores]
         early = [cohort.from_early_labels for cohort in cohorts if cohort.from_early_labels]
         return EstimatedColumns(
             rows=np.array([cohort.rows for cohort in cohorts], np.intp),
-            from_scores=EstimateColumns.of_rows(from_scores) if from_scores else None,
-            from_early_labels=EstimateColumns.of_rows(early) if early else None,
+            from_scores=EstimateColumns.from_estimates(from_scores) if from_scores else None,
+            from_early_labels=EstimateColumns.from_estimates(early) if early else None,
             verdicts=np.array([VERDICTS.index(cohort.agree) for cohort in cohorts], np.intp),
             allows_for_days=np.array([cohort.allows_for_days for cohort in cohorts], bool),
         )
@@ -235,7 +235,7 @@ def interval_ends(intervals: Floats) -> tuple[Floats, Floats]:
     return intervals[..., 0], intervals[..., 1]
 
 
-def as_intervals(ends: Floats) -> Intervals:
+def flat_intervals(ends: Floats) -> Intervals:
     """Return a column of intervals flat: cohort by cohort, and within a cohort by threshold."""
     low, high = interval_ends(ends)
     return Intervals(low=low.ravel(), high=high.ravel())

@@ -87,7 +87,7 @@ class Estimator:
         """
         calibration = None
         if settled.positives > 0 and settled.negatives > 0:
-            calibration = CalibrationMaps.of(settled.table)
+            calibration = CalibrationMaps.from_table(settled.table)
         if completeness is not None:
             completeness = completeness._replace(shares=completeness.shares * labelled_share)
         return Estimator(
@@ -138,7 +138,7 @@ class Estimator:
         has_enough = table.positives >= _FEWEST_TO_CALIBRATE * table.row_weights.positive
         if not has_enough.any():
             return self.calibration, by_all_rows
-        calibrations = self.calibration.plus(CalibrationMaps.of(table))
+        calibrations = self.calibration.plus(CalibrationMaps.from_table(table))
         curves = np.where(has_enough[groups.places], _FIRST_GROUP + groups.places, _ALL_ROWS)
         return calibrations, curves
 

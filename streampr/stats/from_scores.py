@@ -31,9 +31,9 @@ class CalibrationMaps:
     """The rows that each chance is based on, by Kish's formula: (Σ weight)² / Σ weight²."""
 
     @staticmethod
-    def of(table: CurveTable) -> "CalibrationMaps":
+    def from_table(table: CurveTable) -> "CalibrationMaps":
         """Fit each curve by isotonic regression. A curve without positives gets no steps."""
-        fits = IsotonicFits.of(table)
+        fits = IsotonicFits.from_table(table)
         segments = fits.segments
         ascending = segments.reversing_order()
         lows = fits.lows[ascending]

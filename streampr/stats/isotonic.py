@@ -97,7 +97,7 @@ class IsotonicFits(NamedTuple):
     """The mass of the rows in each step."""
 
     @staticmethod
-    def of(table: CurveTable) -> "IsotonicFits":
+    def from_table(table: CurveTable) -> "IsotonicFits":
         """Fit each curve of a table."""
         points = _CurvePoints.from_table(table)
         corners, hulls = _hull_corners(points.flagged, points.tp, points.segments)

@@ -71,7 +71,7 @@ class AgeMix:
     ...     mass=np.array([1.0, 1.0, 2.0]),
     ... )
     >>> shares = np.array([[0], [0.25], [1]])
-    >>> completeness = Completeness(edges=np.empty(0), shares=shares, sizes=np.array([99]))
+    >>> completeness = Completeness(edges=np.empty(0), shares=shares, delay_counts=np.array([99]))
     >>> strata = ScoreStrata(cohorts=np.array([0]), lows=np.array([0.5]))
     >>> mix = AgeMix(by_age, completeness, strata, row_weight=np.ones(1))
     >>> pooled = mix.label_weights(least_due=np.array([0.05]))
@@ -99,7 +99,7 @@ class AgeMix:
 
         bands = completeness.bands_of(strata.lows)
         label_shares = completeness.shares[self._ages[age_of_cell], cells.repeat(bands)]
-        self._delay_counts = completeness.sizes[bands]
+        self._delay_counts = completeness.delay_counts[bands]
         """The number of settled delays behind each stratum's shares."""
 
         # The places of ages may run either way, so the youngest are those with the fewest labels.

@@ -19,7 +19,7 @@ import numpy as np
 from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.errors import InputError
 from streampr.inputs.times import DAY
-from streampr.stats.delays import AGES, nearest_ages
+from streampr.stats.delays import AGES, nearest_age_places
 
 _MOST_MISSING = 0.02
 """The share of their positives that settled rows may lack. A missing positive counts as a negative,
@@ -77,14 +77,14 @@ class DelayCounter:
 
     def add_rows(self, times: Floats) -> None:
         """Count rows of either class, except those whose time is NaN."""
-        ages = nearest_ages(self._as_of - times[~np.isnan(times)])
+        ages = nearest_age_places(self._as_of - times[~np.isnan(times)])
         self._rows_by_age += np.bincount(ages, minlength=len(AGES))
 
     def add_positives(self, times: Floats, delays: Floats) -> None:
         """Count positives, except those whose delay is NaN."""
         has_delay = ~np.isnan(delays)
-        age_places = nearest_ages(self._as_of - times[has_delay])
-        delay_places = nearest_ages(delays[has_delay])
+        age_places = nearest_age_places(self._as_of - times[has_delay])
+        delay_places = nearest_age_places(delays[has_delay])
         cells, counts = np.unique(age_places * len(AGES) + delay_places, return_counts=True)
         self._positives_by_cell.update(dict(zip(cells.tolist(), counts.tolist(), strict=True)))
 

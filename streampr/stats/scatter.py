@@ -37,13 +37,13 @@ class PeriodSeries(NamedTuple):
     variances: Floats
     """What each value's variance would be if its rows were independent."""
 
-    def at(self, periods: Bools | slice) -> "PeriodSeries":
+    def take(self, periods: Bools | slice) -> "PeriodSeries":
         """Return some of the periods."""
         return PeriodSeries(values=self.values[periods], variances=self.variances[periods])
 
     def known(self) -> "PeriodSeries":
         """Return the periods that have a value, and a variance above zero."""
-        return self.at(np.isfinite(self.values + self.variances) & (self.variances > 0))
+        return self.take(np.isfinite(self.values + self.variances) & (self.variances > 0))
 
     def dispersion(self) -> float:
         """Return how many times the values vary more than their rows explain.
@@ -98,7 +98,7 @@ class PeriodSeries(NamedTuple):
         autoregressive = _autoregressive_effect(residuals, sum_of_squares, scatter_share, length)
         return float(max(autoregressive, _bartlett_effect(residuals, sum_of_squares, length)))
 
-    def most_scatter(self, length: int, z: float, prior: float) -> float:
+    def scatter_bound(self, length: int, z: float, prior: float) -> float:
         """Return the scatter to allow for in the mean of a further stretch of `length` periods.
 
         It is raised by Student's t, so that `z` standard errors make a prediction limit. Bad days

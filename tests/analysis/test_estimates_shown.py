@@ -48,8 +48,8 @@ def test_rows_without_times_are_estimated_without_days(rows):
 
 @pytest.mark.parametrize(("groups", "verdict"), [(1, False), (60, None)])
 def test_intervals_that_do_not_overlap_are_never_said_to_agree(groups, verdict):
-    low = EstimateColumns.of_rows([Estimate(9, 0.05, (0.02, 0.09), 0.018, ())])
-    high = EstimateColumns.of_rows([Estimate(9, 0.34, (0.18, 0.49), 0.08, ())])
+    low = EstimateColumns.from_estimates([Estimate(9, 0.05, (0.02, 0.09), 0.018, ())])
+    high = EstimateColumns.from_estimates([Estimate(9, 0.34, (0.18, 0.49), 0.08, ())])
     pooled = OutcomeFigure(high.average_precision, high.standard_error)
     [code] = estimator.agreement(low, high, pooled, np.array([0.01]), np.array([groups]))
     assert VERDICTS[code] is verdict

@@ -36,7 +36,9 @@ def assert_near(estimated, rows, width):
 def test_the_calibration_is_sklearns_isotonic_regression(weighted):
     labels, scores = model(3000)
     scores, weights = scores.round(3), 1 + 3 * scores if weighted else None
-    fitted = CalibrationMaps.of(filled(ExactPR(), labels, scores, weights=weights).curve().table)
+    fitted = CalibrationMaps.from_table(
+        filled(ExactPR(), labels, scores, weights=weights).curve().table
+    )
     expected = IsotonicRegression().fit(scores, labels, weights).predict(scores)
     steps = fitted.steps_of(scores, np.zeros(len(scores), int))
     assert fitted.chances[steps] == pytest.approx(expected)

@@ -81,7 +81,9 @@ def test_lines_in_any_batches_and_across_restarts_count_as_one_by_one(
     for start in range(0, len(events), size):
         block = "".join(json.dumps(event) + "\n" for event in events[start : start + size])
         reader = LineReader(monitor, FIELDS, ["model"], pytest.fail)
-        reader.take(reader.parse(LineChunk(block.encode(), 1, "events")).events, size, 0, {})
+        reader.hand_to_monitor(
+            reader.parse(LineChunk(block.encode(), 1, "events")).events, size, 0, {}
+        )
         if restarts:
             monitor = pickle.loads(pickle.dumps(monitor))
     assert_agree(monitor, ByHand(events, unlabelled))

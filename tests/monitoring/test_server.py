@@ -80,7 +80,7 @@ def test_health_says_whether_a_feed_is_being_read(start):
 
 
 def test_a_scrape_has_the_counts_of_its_own_moment_however_slow_it_is(monkeypatch):
-    def slowly(self, *arguments, estimated=views.Reading.estimated):
+    def slowly(self, *arguments, estimated=views.ViewFigures.estimated):
         has_begun.set()
         time.sleep(0.9)
         return estimated(self, *arguments)
@@ -88,7 +88,7 @@ def test_a_scrape_has_the_counts_of_its_own_moment_however_slow_it_is(monkeypatc
     monitor, registry, has_begun = Monitor(), CollectorRegistry(), threading.Event()
     registry.register(MonitorCollector(monitor))
     assert registry.get_sample_value("streampr_waiting_rows") == 0
-    monkeypatch.setattr(views.Reading, "estimated", slowly)
+    monkeypatch.setattr(views.ViewFigures, "estimated", slowly)
     (other_scrape := threading.Thread(target=list, args=[registry.collect()])).start()
     assert has_begun.wait(30)
     monitor.predict([1, 2], [0.5, 0.5], 0)
@@ -114,14 +114,14 @@ def test_events_go_on_while_a_snapshot_is_worked_out_and_do_not_change_it(monkey
         monitor.label(rows, labels[rows])
         monitor.advance(at + 2)
 
-    def meanwhile(self, *arguments, estimated=views.Reading.estimated):
+    def meanwhile(self, *arguments, estimated=views.ViewFigures.estimated):
         (thread := threading.Thread(target=feed, args=[np.arange(100, 200), 10])).start()
         thread.join(30)
         assert not thread.is_alive()
         return estimated(self, *arguments)
 
     feed(np.arange(100), 0)
-    monkeypatch.setattr(views.Reading, "estimated", meanwhile)
+    monkeypatch.setattr(views.ViewFigures, "estimated", meanwhile)
     settled, recent, estimated = monitor.snapshot().views[""]
     assert (recent.predictions, estimated.rows) == (100, 100)
     assert_is_sklearn_curve(settled.curve(), labels[:100], scores[:100])

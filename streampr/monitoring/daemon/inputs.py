@@ -84,7 +84,7 @@ class _Input:
         self._awaited_until = time.monotonic() + _PATIENCE_SECONDS
         """Until when the other inputs wait for this one, by the monotonic clock."""
         self._opened_at = time.time()
-        self._heard_at: float | None = None
+        self._last_line_at: float | None = None
 
     @property
     def holds_lines(self) -> bool:
@@ -100,7 +100,7 @@ class _Input:
         return InputStatus(
             name=self.feed.name,
             opened_at=self._opened_at,
-            heard_at=self._heard_at,
+            last_line_at=self._last_line_at,
             has_ended=self.feed.has_ended,
         )
 
@@ -121,7 +121,7 @@ class _Input:
             return
         if chunk.first_line == 1 and chunk.data.startswith(PACKED_MAGIC):
             raise InputError(f"{self.feed.name} is compressed.", "Unpack it into a pipe.")
-        self._heard_at = time.time()
+        self._last_line_at = time.time()
         self._chunk = chunk
         self._lines_passed_on = 0
         self._held = reader.parse(chunk)
@@ -142,13 +142,13 @@ class _Input:
             end = chunk.line_count
         is_passed_on = held.bad_lines < chunk.first_line + end
         batch = EventBatch(
-            events=held.events.at(slice(event_count)),
+            events=held.events.take(slice(event_count)),
             lines=end - self._lines_passed_on,
             bad_lines=int(is_passed_on.sum()),
         )
 
         self._held = ParsedLines(
-            events=held.events.at(slice(event_count, None)),
+            events=held.events.take(slice(event_count, None)),
             event_lines=held.event_lines[event_count:],
             bad_lines=held.bad_lines[~is_passed_on],
         )
@@ -321,7 +321,7 @@ class Inputs:
         if not batches:
             return None
         return EventBatch(
-            events=Events.merged([batch.events for batch in batches], merge_times),
+            events=Events.from_batches([batch.events for batch in batches], merge_times),
             lines=sum(batch.lines for batch in batches),
             bad_lines=sum(batch.bad_lines for batch in batches),
         )

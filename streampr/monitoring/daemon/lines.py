@@ -45,13 +45,13 @@ from streampr.monitoring.events import (
     Events,
     ReadPosition,
     as_ids,
-    blank,
     group_name,
     group_names,
+    nan_column,
 )
 from streampr.monitoring.index import unit_codes
 from streampr.monitoring.monitor import Monitor
-from streampr.monitoring.table import STATUS_OF
+from streampr.monitoring.table import STATUS_OF_VERDICT
 from streampr.sources.fields import is_text
 from streampr.sources.log import Log
 from streampr.sources.nulls import null_where
@@ -159,7 +159,7 @@ class LineReader:
         context.names = self._fields
         raw_batch = read_block(chunk.first_line, text, self._field_finder.columns, context)
         bad_rows = _BadRows(raw_batch)
-        events = self._read_events(raw_batch, bad_rows) if raw_batch.rows else Events.none()
+        events = self._read_events(raw_batch, bad_rows) if raw_batch.rows else Events.empty()
 
         has_predictions = not np.isnan(events.scores).all()
         if has_predictions:
@@ -178,7 +178,7 @@ class LineReader:
             bad_lines=np.append(unparsed_lines, row_lines[bad_rows.mask]),
         )
 
-    def take(
+    def hand_to_monitor(
         self, events: Events, lines: int, bad_lines: int, positions: dict[str, ReadPosition]
     ) -> None:
         """Give the monitor events, with their numbers of lines and the positions where they end."""
@@ -277,7 +277,7 @@ class LineReader:
         is_stray = (verdicts == Verdict.MINUS_ONE) & has_seen_zero[1:]
         bad_rows.note(is_stray, LABEL, "follows 0, and labels cannot hold both 0 and -1", remedy)
         self._has_seen_zero_label = bool(has_seen_zero[-1])
-        return np.array(STATUS_OF, np.int8)[verdicts]
+        return np.array(STATUS_OF_VERDICT, np.int8)[verdicts]
 
     def _read_groups(self, raw_batch: RawBatch) -> Categorical[str]:
         """Return the name of each row's group, which is "" if there are no groups."""
@@ -327,7 +327,7 @@ def _read_times(raw_batch: RawBatch, bad_rows: _BadRows) -> Floats:
     """Return each row's time in epoch seconds, with NaN where it is absent or bad."""
     column = raw_batch.columns[TIME]
     if pa.types.is_boolean(column.type):
-        times = blank(raw_batch.rows)
+        times = nan_column(raw_batch.rows)
     else:
         if is_text(column):  # Whether the day or the month comes first would depend on other lines.
             column = null_where(pc.match_substring_regex(column, DAY_AND_MONTH), column)

@@ -22,7 +22,7 @@ from streampr.inputs.roles import ID, LABEL, SAMPLING_PROBABILITY, SCORE, TIME, 
 from streampr.inputs.times import as_duration
 from streampr.monitoring.daemon.inputs import STANDARD_INPUT, EventBatch, Inputs
 from streampr.monitoring.daemon.lines import LineReader
-from streampr.monitoring.daemon.source import Source
+from streampr.monitoring.daemon.source import SourceStatus
 from streampr.monitoring.events import Events
 from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.snapshot import Snapshot
@@ -231,8 +231,8 @@ def _let_time_pass(monitor: Monitor, silent_seconds: float) -> None:
 def _hand_over(batch: EventBatch | None, inputs: Inputs, reader: LineReader) -> None:
     """Give the monitor any events, and the positions, which a rotation changes even without any."""
     if batch is None:
-        batch = EventBatch(events=Events.none(), lines=0, bad_lines=0)
-    reader.take(batch.events, batch.lines, batch.bad_lines, inputs.positions)
+        batch = EventBatch(events=Events.empty(), lines=0, bad_lines=0)
+    reader.hand_to_monitor(batch.events, batch.lines, batch.bad_lines, inputs.positions)
 
 
 def _log_new_warnings(reader: LineReader, warned_of: set[str]) -> None:
@@ -243,9 +243,9 @@ def _log_new_warnings(reader: LineReader, warned_of: set[str]) -> None:
             _logger.warning("Warning: %s", warning)
 
 
-def _describe_source(monitor: Monitor, inputs: Inputs, reader: LineReader) -> Source:
+def _describe_source(monitor: Monitor, inputs: Inputs, reader: LineReader) -> SourceStatus:
     join = monitor._join
-    return Source(
+    return SourceStatus(
         paths=inputs.paths,
         inputs=inputs.statuses,
         missing=inputs.missing,

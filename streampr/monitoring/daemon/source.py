@@ -1,6 +1,6 @@
 """A description of what `run_monitor` reads, for the monitor's page.
 
-`run_monitor` hands the monitor a new `Source` after each read, and a snapshot carries it to
+`run_monitor` hands the monitor a new `SourceStatus` after each read, and a snapshot carries it to
 `render/`. It imports nothing else of this folder, so that a monitor does not load the readers.
 """
 
@@ -15,13 +15,13 @@ class InputStatus(NamedTuple):
 
     name: str
     opened_at: float
-    heard_at: float | None
+    last_line_at: float | None
     """When the input last brought a line, or None if it has brought none."""
     has_ended: bool
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceStatus:
     """The inputs of a monitor, at one moment."""
 
     paths: tuple[str, ...]
