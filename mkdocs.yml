@@ -20,12 +20,12 @@ plugins:
               - "!^_"
               # The members that serve the package itself.
               - "!^(by|checked|empty|figures|rule|settings|spans|totals|bytes|\
-                curve_keys|key_names|of|parts|for_labels|given|of_files|of_rows|template|\
+                json_fields|key_names|of|finest_breakdown|for_labels|given|of_files|of_rows|template|\
                 amounts|corrected|has_float32|negative_runs|positive_runs|\
                 roc_auc_up_to|row_weights|runs|sign|steps|unit_sums|day_sums|scaled|\
                 band_model|curve_of_all_rows|flagging_none|labelled_positives|\
                 has_missed|missed|is_weighted|is_down_sampled|point_at|note_source|design|\
-                listed|by_class|label_source|from_table|table|own_columns|own_row|class_columns|\
+                judged_curves|by_class|label_source|from_table|table|pooled_columns|answers_and_index|class_columns|\
                 counts|has_probabilities|unlabelled|group_columns|measured_groups|rows_flagged)$"
             heading_level: 3
             inherited_members: true

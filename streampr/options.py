@@ -32,6 +32,8 @@ DEFAULT_MEMORY = "1GB"
 """The room for scores: small beside a laptop's memory. A log that needs more is read twice."""
 DEFAULT_MEMORY_BYTES = 1e9
 """`DEFAULT_MEMORY` as a number."""
+DEFAULT_RESOLUTION = 2048
+"""A histogram of this resolution usually takes under 2 MB, and bounds AP narrowly."""
 
 
 class Scope(Flag):
@@ -442,7 +444,9 @@ class ResourceOptions(TypedDict, total=False):
     resolution: Annotated[
         int | None,
         Option(
-            "Bin them more finely or less (default 2048).", "R", scope=Scope.STATE | Scope.REFERENCE
+            f"Bin them more finely or less (default {DEFAULT_RESOLUTION}).",
+            "R",
+            scope=Scope.STATE | Scope.REFERENCE,
         ),
     ]
     memory: Annotated[

@@ -31,6 +31,7 @@ from streampr.inputs.errors import InputError, shown
 from streampr.inputs.labels import Label, LabelRule
 from streampr.inputs.numbers import as_count, as_thresholds, with_float32
 from streampr.kernels import IS_COMPILED
+from streampr.options import DEFAULT_RESOLUTION
 from streampr.state.node import Node, require
 
 MAX_RESOLUTION = 1 << 20
@@ -236,7 +237,7 @@ class HistogramPR(Binned, kind="histogram"):
 
     def __init__(
         self,
-        resolution: int = 2048,
+        resolution: int = DEFAULT_RESOLUTION,
         cuts: object = (),
         *,
         pos_label: Label | None = None,

@@ -13,7 +13,7 @@ from streampr.accumulators.keyed_rows import KeyedBatch, SegmentedRows
 from streampr.accumulators.labelling import unlabelled_table
 from streampr.accumulators.row_codes import RowCodes, RowCodeTable
 from streampr.accumulators.units import unit_table
-from streampr.curves import views
+from streampr.curves import conversion
 from streampr.curves.bounds import SpanTable
 from streampr.curves.curve import Curve
 from streampr.curves.saturation import warn_if_scores_saturated
@@ -53,7 +53,7 @@ class KeyedCurves:
         """Return the table of a curve for each key, with the row counts of its accumulator."""
         return KeyedCurves(
             keys=keys,
-            table=views.table_of(curves),
+            table=conversion.table_of(curves),
             rows=np.array([pr.rows for pr in accumulators], np.intp),
             positive_rows=np.array([pr._totals.positive_rows for pr in accumulators], np.intp),
             skipped=np.array([pr.skipped for pr in accumulators], np.intp),
@@ -105,7 +105,7 @@ class KeyedCurves:
         """Return one table of all the parts' curves, to be listed in the order of their keys."""
         return KeyedCurves(
             keys=[key for part in parts for key in part.keys],
-            table=views.concatenate_tables([part.table for part in parts]),
+            table=conversion.concatenate_tables([part.table for part in parts]),
             rows=np.concatenate([part.rows for part in parts]),
             positive_rows=np.concatenate([part.positive_rows for part in parts]),
             skipped=np.concatenate([part.skipped for part in parts]),
@@ -123,7 +123,7 @@ class KeyedCurves:
         """Return a few of the curves under other keys, to be listed in this order."""
         return KeyedCurves(
             keys=keys,
-            table=views.table_of(list(map(self.curve, indices.tolist()))),
+            table=conversion.table_of(list(map(self.curve, indices.tolist()))),
             rows=self.rows[indices],
             positive_rows=self.positive_rows[indices],
             skipped=self.skipped[indices],
@@ -136,7 +136,7 @@ class KeyedCurves:
         return replace(self, table=self.table.scaled(positives, negatives))
 
     def curve(self, index: int) -> Curve:
-        return views.curve_of(self.table, index)
+        return conversion.curve_of(self.table, index)
 
     @cached_property
     def index_by_key(self) -> dict[Key, int]:

@@ -26,9 +26,10 @@ from streampr.curves.unlabelled import (
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.batch import PROBABILITY, Batch
 from streampr.inputs.numbers import as_count
+from streampr.options import DEFAULT_RESOLUTION
 from streampr.state.node import Node, require
 
-UNLABELLED_RESOLUTION = 2048
+UNLABELLED_RESOLUTION = DEFAULT_RESOLUTION
 """A binned accumulator bins its unlabelled rows as finely as a default `HistogramPR` would."""
 _SPARE_ENTRIES = 1 << 15
 """A binned accumulator sums the summary into bins once it has this many entries beyond twice its

@@ -14,7 +14,7 @@ from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.macro import ClassCurves, MacroMean
 from streampr.analysis.measurement import Measurements
-from streampr.analysis.queries import queries_of
+from streampr.analysis.queries import as_rankings
 from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.errors import InputError, listed
 from streampr.inputs.keys import Grouping, Key, parts_of, respelt
@@ -147,8 +147,8 @@ def require_comparable(baseline: Accumulator, rows: Accumulator) -> None:
         cause = f"The baseline has {old_classes}, and these rows {new_classes}."
         raise InputError(cause, "Save the baseline with the same `class_scores=`.")
 
-    baseline_is_ranked = queries_of(baseline) is not None
-    rows_are_ranked = queries_of(rows) is not None
+    baseline_is_ranked = as_rankings(baseline) is not None
+    rows_are_ranked = as_rankings(rows) is not None
     if baseline_is_ranked != rows_are_ranked:
         cause = "Only one of the baseline and these rows is ranked within queries."
         raise InputError(cause, "Give `query=` for both, or for neither.")

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.analysis.result_tables import Columns, keys_at
+from streampr.analysis.result_tables import Columns, key_column
 from streampr.curves.choice import ROUNDING
 from streampr.curves.point import share_of
 from streampr.curves.segments import Segments, weighted_counts
@@ -163,6 +163,6 @@ class BudgetUses:
             "periods": self.periods,
             "mean_flagged": self.mean_flagged,
             "periods_over": self.periods_over,
-            "worst_period": keys_at(starts, self._worst_period),
+            "worst_period": key_column(starts, self._worst_period),
             "worst_flagged": self.worst_flagged,
         }

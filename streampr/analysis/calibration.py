@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from streampr.analysis.points import ScoreBand, ScoreBands
-from streampr.analysis.result_tables import Columns, lists, null_unless, records
+from streampr.analysis.result_tables import Columns, list_column, null_unless, record_column
 from streampr.curves.curve import Curve
 from streampr.curves.point import Points, share_of
 from streampr.curves.segments import Segments
@@ -211,8 +211,8 @@ class Calibrations:
             "brier_score": self.brier_score,
             "expected_positives": self.expected_positives,
             "miscalibrated": null_unless(self._has_verdict, self._is_miscalibrated),
-            "bands": lists(records(bands), self._band_segments),
-            "curve": lists(records(steps), reliability.segments),
+            "bands": list_column(record_column(bands), self._band_segments),
+            "curve": list_column(record_column(steps), reliability.segments),
         }
 
     @property

@@ -26,9 +26,9 @@ from streampr.analysis.result_tables import (
     KeyedTable,
     null_unless,
     only_where,
-    records,
+    record_column,
     table_of,
-    texts_at,
+    text_column,
 )
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import Interval
@@ -184,7 +184,7 @@ class ThresholdChoice(GroupedResult["Choices"]):
     def _main_table(self) -> KeyedTable:
         """Return the table for `to_arrow`: a row for each class and group, or a single row."""
         if self.classes is None:
-            return self._groups() or self._answers.one_row(self._index)
+            return self._groups() or self._answers.table_of_one_curve(self._index)
         key_names, keys, choices, places = self.by_class()
         return KeyedTable(key_names, keys, table_of(choices.columns()).take(places))
 
@@ -356,13 +356,13 @@ class Choices(Answers[ThresholdChoice]):
             columns["cost"] = self.cost
             columns["cost_without_flags"] = self.cost_without_flags
         if self.budget is not None:
-            budget_column: Columns = {"budget": records(self.budget.columns())}
+            budget_column: Columns = {"budget": record_column(self.budget.columns())}
             columns |= only_where(self.budget.has_periods, budget_column)
         return columns
 
     def reason_columns(self) -> Columns:
         """Return the column "reason", which only the curves that lack a threshold have."""
-        reasons = texts_at(self.chosen.reasons, len(self.table))
+        reasons = text_column(self.chosen.reasons, len(self.table))
         has_reason = reasons.is_valid().to_numpy(zero_copy_only=False)
         return only_where(has_reason, {"reason": reasons})
 
@@ -370,8 +370,10 @@ class Choices(Answers[ThresholdChoice]):
         """Return all the figures, under the names that `--json` gives them."""
         point_columns = self.point_columns()
         if self.auto is not None and self.review is not None:
-            point_columns["auto"] = null_unless(self.chosen.has_upper, records(self.auto.columns()))
-            point_columns["review"] = records(self.review.columns())
+            point_columns["auto"] = null_unless(
+                self.chosen.has_upper, record_column(self.auto.columns())
+            )
+            point_columns["review"] = record_column(self.review.columns())
         if self.limits is not None:
             point_columns |= self.limits.columns()
 

@@ -34,10 +34,10 @@ from streampr.curves.intervals import FEW_POSITIVES, Intervals, z_score
 from streampr.curves.point import share_of
 from streampr.curves.segments import weighted_counts
 from streampr.engine.accumulate import accumulate
-from streampr.engine.budget import Budget
+from streampr.engine.budget import MemoryBudget
 from streampr.engine.reducers import RowReducer
 from streampr.engine.scan import Scan
-from streampr.engine.shapes import with_groups
+from streampr.engine.shapes import shape_with_groups
 from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.batch import Batch, Checked
 from streampr.inputs.keys import Key
@@ -55,8 +55,8 @@ def compare_classes(scan: Scan, models: Models, confidence: float) -> ComparedLo
     assert models.classes is not None
     query = scan.query
     columns, _ = scan.peek(models.columns(query))
-    shape = with_groups(query, models.classes.empty, columns, models.classes.lists)
-    budget_of_a_model = Budget(limit=query.bytes / len(models.names))
+    shape = shape_with_groups(query, models.classes.empty, columns, models.classes.lists)
+    budget_of_a_model = MemoryBudget(limit=query.memory_limit / len(models.names))
     rows_by_model = []
     for model in range(len(models.names)):
         model_reader = copy(shape.reader)
@@ -258,7 +258,7 @@ class _Breakdown:
         return _Pairing(
             group_of_key=None if groups.is_all_rows else groups.index_by_key,
             class_places=self._classes.places,
-            classes_in_mean=self._incumbent_mean.sizes,
+            classes_in_mean=self._incumbent_mean.member_counts,
             lead_influences=[
                 LeadInfluence(incumbent.table, challenger.table, needs_days=has_days)
                 for challenger in challengers
@@ -317,7 +317,7 @@ class _Breakdown:
         mean = self._incumbent_mean
         largest_influence = 1 / np.maximum(self._classes.curves.positive_rows, 1)
         error_of_sum = np.sqrt(mean.sum_by_group(_UNSEEN_POSITIVES * largest_influence**2))
-        return share_of(error_of_sum, mean.sizes.astype(np.float64))
+        return share_of(error_of_sum, mean.member_counts.astype(np.float64))
 
 
 def _margins_from_rows(sums: Sums, incumbent: Measurements, level: float) -> Intervals:

@@ -17,7 +17,7 @@ from streampr.accumulators.buffered import Buffered
 from streampr.analysis.class_comparison import compare_classes
 from streampr.analysis.curve_comparison import compare_curves
 from streampr.analysis.differences import ComparedLog, Comparison, Comparisons
-from streampr.analysis.doubts import warn_about, warn_about_means
+from streampr.analysis.doubts import warn_about_curve, warn_about_means
 from streampr.analysis.groups import GroupResults
 from streampr.analysis.models import find_models
 from streampr.analysis.outputs import check_outputs
@@ -107,7 +107,7 @@ def compare(
             )
 
         query_with_periods, budget = policy.to_read(query)
-        scan = stack.enter_context(scanning(query_with_periods, again=True))
+        scan = stack.enter_context(scanning(query_with_periods, needs_several_passes=True))
         if models.classes is not None:
             compared = compare_classes(scan, models, confidence)
         elif is_ranked:
@@ -118,7 +118,7 @@ def compare(
                 models=models,
                 template=empty,
                 policy=policy if has_goal else None,
-                budget=replace(budget, limit=query.bytes),
+                budget=replace(budget, limit=query.memory_limit),
                 confidence=confidence,
             )
         result = _result_of(compared, query.grouping)
@@ -126,7 +126,7 @@ def compare(
         for model in result.models.values():
             warn_about_means(model)
             if not is_ranked:
-                warn_about(model.curve, compared.pr.rows)
+                warn_about_curve(model.curve, compared.pr.rows)
         if compared.groups is not None and not compares_means and not has_goal:
             _warn_if_groups_contradict(result, compared.groups)
         return question.answered(result, compared.pr.origin, scan.counts)

@@ -13,14 +13,20 @@ import numpy as np
 import pyarrow as pa
 
 from streampr.analysis.macro import ClassCurves
-from streampr.analysis.result_tables import Columns, keys_at, lists, null_unless, records
+from streampr.analysis.result_tables import (
+    Columns,
+    key_column,
+    list_column,
+    null_unless,
+    record_column,
+)
 from streampr.curves.point import share_of
 from streampr.curves.segments import Segments, weighted_counts
 from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.classes import NEVER_SCORED, codes_of_classes
 from streampr.inputs.labels import Label
 
-MOST_IN_A_MATRIX = 200
+MAX_CLASSES_IN_MATRIX = 200
 """With more classes nearly all cells of a matrix are empty, so only those with rows are listed."""
 
 
@@ -119,7 +125,7 @@ class Confusions:
 
     def columns(self) -> Columns:
         """Return each group's figures, under the names that `--json` gives them."""
-        if len(self.classes.labels) <= MOST_IN_A_MATRIX:
+        if len(self.classes.labels) <= MAX_CLASSES_IN_MATRIX:
             confusion = self._column_of_matrices()
         else:
             confusion = self._column_of_pairs()
@@ -135,18 +141,18 @@ class Confusions:
         cells = self.cells
         matrices = np.zeros((group_count, class_count, class_count))
         matrices[cells.groups, cells.true, cells.predicted] = cells.mass
-        rows = lists(matrices.ravel(), Segments.equal(group_count * class_count, class_count))
-        return lists(rows, Segments.equal(group_count, class_count))
+        rows = list_column(matrices.ravel(), Segments.equal(group_count * class_count, class_count))
+        return list_column(rows, Segments.equal(group_count, class_count))
 
     def _column_of_pairs(self) -> pa.Array:
         """Return each group's `pairs` as a list of records."""
         labels = self.classes.labels
         pairs: Columns = {
-            "true_class": keys_at(labels, self.cells.true),
-            "predicted": keys_at(labels, self.cells.predicted),
+            "true_class": key_column(labels, self.cells.true),
+            "predicted": key_column(labels, self.cells.predicted),
             "rows": self.cells.mass,
         }
-        return lists(records(pairs), self._group_segments)
+        return list_column(record_column(pairs), self._group_segments)
 
     def _cells_of_group(self, group: int) -> ConfusionCells:
         segment = self._group_segments.slice_of(group)

@@ -28,13 +28,13 @@ from streampr.analysis.paired_labels import (
 )
 from streampr.analysis.parts import Parted
 from streampr.analysis.policy import Policy
+from streampr.curves.conversion import label_designs
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import FEW_POSITIVES, z_score
-from streampr.curves.views import label_designs
 from streampr.engine.accumulate import accumulate
-from streampr.engine.budget import Budget
+from streampr.engine.budget import MemoryBudget
 from streampr.engine.scan import Scan
-from streampr.engine.shapes import Shape, with_groups
+from streampr.engine.shapes import Shape, shape_with_groups
 from streampr.inputs.errors import InputError
 from streampr.notes import warn
 
@@ -50,7 +50,7 @@ def compare_curves(
     models: Models,
     template: Buffered,
     policy: Policy | None,
-    budget: Budget,
+    budget: MemoryBudget,
     confidence: float,
 ) -> ComparedLog:
     """Read the log, and compare the models on all rows and on each group.
@@ -66,7 +66,7 @@ def compare_curves(
     columns, _ = scan.peek(models.columns(models.query))
     # Each model is counted as if it were one class of a multilabel log.
     empty_of_all_models = MultilabelPR(len(models.names), template)
-    shape = with_groups(scan.query, empty_of_all_models, columns)
+    shape = shape_with_groups(scan.query, empty_of_all_models, columns)
     rows = _CountedRows(scan, shape, budget, models, policy)
 
     whole = rows.curves_of_all_rows()
@@ -88,7 +88,7 @@ def compare_curves(
     sums: dict[PairedStatistic, Sums] = {}
     if requests:
         # This reader has the user's groups, without the periods of a budget.
-        reader = with_groups(models.query, empty_of_all_models, columns).reader
+        reader = shape_with_groups(models.query, empty_of_all_models, columns).reader
         reader.selection = shape.reader.selection
         last_pass = scan.run(PairedSums(reader, requests, band_sums))
         statistics = [request.statistic for request in requests]
@@ -111,7 +111,7 @@ class _CountedRows:
     """The result of the first pass: every model's rows, as a whole and in the user's groups."""
 
     def __init__(
-        self, scan: Scan, shape: Shape, budget: Budget, models: Models, policy: Policy | None
+        self, scan: Scan, shape: Shape, budget: MemoryBudget, models: Models, policy: Policy | None
     ) -> None:
         """Count the rows. If a model's score chose the labels, set `shape.reader.selection`."""
         self._names = models.names

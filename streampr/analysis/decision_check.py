@@ -19,7 +19,7 @@ from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.macro import ClassCurves
 from streampr.analysis.parts import CurvesWithPeriods, Parted
 from streampr.analysis.policy import Policy
-from streampr.analysis.queries import queries_of
+from streampr.analysis.queries import as_rankings
 from streampr.analysis.requirements import Criterion, precision_criterion, recall_criterion
 from streampr.columns.classes import class_named
 from streampr.curves.intervals import Intervals
@@ -172,7 +172,7 @@ class DecisionCheck:
     def require_fit(self, pr: Accumulator) -> None:
         """Raise unless the rows are of the kind that the thresholds were chosen on."""
         decision = self.decision
-        if queries_of(pr) is not None:
+        if as_rankings(pr) is not None:
             raise InputError(
                 "The state holds rankings, and a decision is for rows that are not ranked.",
                 "Check the logs, or a state that was saved without `query=`.",

@@ -31,7 +31,7 @@ from streampr.analysis.result_tables import (
     KeyedTable,
     interleaved,
     null_unless,
-    records,
+    record_column,
     stacked,
 )
 from streampr.curves.curve import Curve
@@ -262,7 +262,7 @@ class Leads:
         )
 
     @property
-    def lead(self) -> EstimatedDifferences:
+    def deciding_lead(self) -> EstimatedDifferences:
         """The lead that decides which model is better: the gain with a goal, and otherwise AP."""
         return self.difference if self.gains is None else self.gains.gain
 
@@ -272,13 +272,13 @@ class Leads:
 
         A model is better if the whole interval of the lead lies on its side of 0.
         """
-        low, high = self.lead.interval
+        low, high = self.deciding_lead.interval
         if self.gains is None:
             # A difference in AP must be clear of sampling error wherever binning leaves it.
             low = low + self.bounds.low - self.difference.value
             high = high + self.bounds.high - self.difference.value
-        challenger_wins = self.lead.has_interval & (low > 0)
-        incumbent_wins = self.lead.has_interval & (high < 0)
+        challenger_wins = self.deciding_lead.has_interval & (low > 0)
+        incumbent_wins = self.deciding_lead.has_interval & (high < 0)
         return np.select([challenger_wins, incumbent_wins], [self.model, INCUMBENT], _NEITHER)
 
     def at(self, index: int, names: Sequence[str]) -> Challenger:
@@ -353,7 +353,9 @@ class Comparisons(Answers[Comparison]):
         # These three have the axes (challenger, curve).
         winner_of_pair = np.array([leads.better for leads in self.leads])
         beats_incumbent = winner_of_pair > INCUMBENT
-        shown_leads = np.where(beats_incumbent, [leads.lead.value for leads in self.leads], -np.inf)
+        shown_leads = np.where(
+            beats_incumbent, [leads.deciding_lead.value for leads in self.leads], -np.inf
+        )
 
         best_challenger = 1 + shown_leads.argmax(axis=0)
         some_challenger_wins = beats_incumbent.any(axis=0)
@@ -426,7 +428,7 @@ class Comparisons(Answers[Comparison]):
             columns |= self.models[model].columns()
             if self.choices:
                 choices = self.choices[model]
-                point = records(choices.point_columns())
+                point = record_column(choices.point_columns())
                 columns["point"] = null_unless(choices.chosen.has_point, point)
                 columns |= choices.reason_columns()
             by_model.append(columns)

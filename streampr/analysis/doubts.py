@@ -25,7 +25,7 @@ _WIDE_BOUNDS = 1e-3
 """Bounds of AP that are further apart get a warning, as they leave its third decimal in doubt."""
 
 
-def warn_about(curve: Curve, rows: int, parts: CurveTable | None = None) -> None:
+def warn_about_curve(curve: Curve, rows: int, parts: CurveTable | None = None) -> None:
     """Warn of whatever may make a curve's figures misleading.
 
     Args:
@@ -53,7 +53,7 @@ def warn_about(curve: Curve, rows: int, parts: CurveTable | None = None) -> None
 
 def warn_about_means(measured: Measurement) -> None:
     """Warn if the AP of all rows is a mean that leaves out classes, splits queries or is binned."""
-    figures, _ = measured.own_row
+    figures, _ = measured.answers_and_index
     mean = figures.mean
     if isinstance(mean, MacroMean):
         mean.warn_of_absent_classes()

@@ -1,7 +1,7 @@
 """The result of `estimate`, and the columns that it is a row of.
 
-`estimation.py` fills one `Estimations` for all rows and another for the groups. Each has a column
-for each figure. An `Estimates` is one row of those columns, as the user gets it.
+`estimation.py` fills one `EstimateAnswers` for all rows and another for the groups. Each has a
+column for each figure. An `Estimates` is one row of those columns, as the user gets it.
 """
 
 from dataclasses import dataclass, field
@@ -14,7 +14,14 @@ from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.groups import Answers, GroupResults, curve_alone
 from streampr.analysis.measurement import Measurement, Measurements
 from streampr.analysis.result import GroupedResult
-from streampr.analysis.result_tables import Columns, Fields, KeyedTable, lists, only_where, records
+from streampr.analysis.result_tables import (
+    Columns,
+    Fields,
+    KeyedTable,
+    list_column,
+    only_where,
+    record_column,
+)
 from streampr.curves.curve import Curve
 from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Floats, Indices
@@ -28,7 +35,7 @@ from streampr.stats.estimates import (
 
 
 @dataclass(frozen=True)
-class Estimates(GroupedResult["Estimations"]):
+class Estimates(GroupedResult["EstimateAnswers"]):
     """The result of `estimate`."""
 
     rows: int
@@ -72,11 +79,11 @@ class Estimates(GroupedResult["Estimations"]):
 
     def _main_table(self) -> KeyedTable:
         groups = self._groups()
-        return self._answers.one_row(self._index) if groups is None else groups
+        return self._answers.table_of_one_curve(self._index) if groups is None else groups
 
 
 @dataclass(frozen=True, eq=False)
-class Estimations(Answers[Estimates]):
+class EstimateAnswers(Answers[Estimates]):
     """The estimates for some curves of young rows, beside the figures of their settled rows."""
 
     young: KeyedCurves
@@ -115,8 +122,8 @@ class Estimations(Answers[Estimates]):
             _index=index,
         )
 
-    def alone(self, index: int) -> "Estimations":
-        return Estimations(
+    def alone(self, index: int) -> "EstimateAnswers":
+        return EstimateAnswers(
             young=curve_alone(self.young, index),
             estimated=self.estimated.take(np.array([index])),
             settled=self.settled.alone(self.settled_places.item(index)),
@@ -127,7 +134,7 @@ class Estimations(Answers[Estimates]):
         estimated = self.estimated
         return {
             "rows": estimated.rows,
-            "settled": records(self.settled.columns()).take(self.settled_places),
+            "settled": record_column(self.settled.columns()).take(self.settled_places),
             "from_scores": _as_records(estimated.from_scores, len(self.young)),
             "from_early_labels": _as_records(estimated.from_early_labels, len(self.young)),
             "agree": pa.array(VERDICTS).take(estimated.verdicts),
@@ -158,6 +165,6 @@ def _as_records(estimates: EstimateColumns | None, count: int) -> pa.Array:
         "average_precision": estimates.average_precision,
         "average_precision_interval": flat_intervals(estimates.average_precision_interval),
         "standard_error": estimates.standard_error,
-        "points": lists(records(points), Segments.equal(curve_count, threshold_count)),
+        "points": list_column(record_column(points), Segments.equal(curve_count, threshold_count)),
     }
-    return records(columns)
+    return record_column(columns)

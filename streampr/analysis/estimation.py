@@ -18,12 +18,12 @@ from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.keyed_curves import KeyedCurves
-from streampr.analysis.doubts import warn_about
-from streampr.analysis.estimated import Estimates, Estimations
+from streampr.analysis.doubts import warn_about_curve
+from streampr.analysis.estimated import EstimateAnswers, Estimates
 from streampr.analysis.groups import GroupResults
 from streampr.analysis.measurement import Measurements, require_two_classes
 from streampr.analysis.outputs import check_outputs
-from streampr.analysis.queries import queries_of
+from streampr.analysis.queries import as_rankings
 from streampr.analysis.question import Refused, WithoutEffect, asking
 from streampr.analysis.reference import fit_reference_to_log
 from streampr.analysis.settled_groups import match_settled_curves
@@ -32,12 +32,12 @@ from streampr.columns.rows import RowReader
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import z_score
 from streampr.engine.accumulate import accumulate
-from streampr.engine.budget import Budget
+from streampr.engine.budget import MemoryBudget
 from streampr.engine.one_class import state_of_one_class
 from streampr.engine.query import Query
 from streampr.engine.scan import Scan, scanning
-from streampr.engine.shapes import with_groups
-from streampr.engine.states import state_in
+from streampr.engine.shapes import shape_with_groups
+from streampr.engine.states import state_if_no_logs
 from streampr.inputs.errors import InputError
 from streampr.inputs.labels import LabelRule
 from streampr.inputs.roles import TIME, ColumnKind, Roles, by_role, without_kind
@@ -95,7 +95,7 @@ def estimate(
     cuts = as_threshold_list(thresholds)
     with asking(source, options, _CANNOT_USE) as question:
         rule = question.query.template(given=template)._rule
-        query = question.query.with_labels_of(rule)
+        query = question.query.with_label_rule(rule)
         query.refuse_missed("An estimate")
         query.refuse_classes("An estimate")
         span = _span_of_young_rows(query, reference, recent)
@@ -109,7 +109,7 @@ def estimate(
                 query = query.but(maturity=0)
 
         needs_ages = span < math.inf or _has_label_times(query)
-        with scanning(query, again=reference is None, aged=needs_ages) as scan:
+        with scanning(query, needs_several_passes=reference is None, needs_ages=needs_ages) as scan:
             if reference is None:  # A first pass reads the log's own settled rows.
                 settled, settled_columns = _read_settled(scan, template, cuts)
                 delays = Delays()
@@ -146,7 +146,7 @@ def estimate(
             warn("There are no rows to estimate.")
 
         result = _build_result(query, estimator, young, settled, measured)
-        warn_about(settled_curve, settled.rows)
+        warn_about_curve(settled_curve, settled.rows)
         counts = replace(scan.counts, immature=None)  # They were estimated, and not left out.
         return question.answered(result, scan.origin(row_reader), counts)
 
@@ -160,7 +160,7 @@ def _has_label_times(query: Query) -> bool:
 
 def _span_of_young_rows(query: Query, reference: object, recent: object) -> float:
     """Return the age in seconds below which a row is estimated, or raise if options are lacking."""
-    if reference is None and not query.waiting:
+    if reference is None and not query.maturity:
         remedy = "Give `time=` and `maturity=` for the log's own settled rows, or a `reference=`."
         raise InputError("An estimate has to learn from rows whose labels are complete.", remedy)
     needs_ages = recent is not None or _has_label_times(query)
@@ -168,7 +168,7 @@ def _span_of_young_rows(query: Query, reference: object, recent: object) -> floa
         raise InputError("A row's age is counted from its time.", "Name the column with `time=`.")
     if recent is not None:
         return as_duration(recent, "recent stretch")
-    return query.waiting if reference is None else math.inf
+    return query.maturity if reference is None else math.inf
 
 
 def _read_settled(
@@ -177,8 +177,10 @@ def _read_settled(
     """Return the settled rows, in groups without periods, and the columns that they are from."""
     query = scan.query.but(every=None)
     columns, _ = scan.peek(query.columns())
-    shape = with_groups(query, query.template(cuts, template), columns)
-    settled, _ = accumulate(scan, shape.reader, shape.empty, Budget(cuts, limit=query.bytes))
+    shape = shape_with_groups(query, query.template(cuts, template), columns)
+    settled, _ = accumulate(
+        scan, shape.reader, shape.empty, MemoryBudget(cuts, limit=query.memory_limit)
+    )
     return settled, columns
 
 
@@ -202,8 +204,8 @@ def _empty_for_young_rows(
 ) -> Accumulator:
     """Return histograms in the query's groups, which read labels as the settled rows' were read."""
     # The young rows are counted as they were sampled, and the estimator corrects them.
-    rule = replace(query.rule_over(settled._rule), negative_rate=None)
-    return with_groups(query, HistogramPR(cuts=cuts, **rule.settings), columns).empty
+    rule = replace(query.override_rule(settled._rule), negative_rate=None)
+    return shape_with_groups(query, HistogramPR(cuts=cuts, **rule.settings), columns).empty
 
 
 def _require_long_enough_maturity(young: YoungRowCounter) -> None:
@@ -228,14 +230,14 @@ def _read_reference(
 ) -> tuple[Accumulator, Delays]:
     """Return the reference's rows and, if it is a log with the times of its labels, its delays."""
     rule = query.template(given=template)._rule
-    state = state_in(reference.without(reference.log.of_files), rule.negative_rate)
+    state = state_if_no_logs(reference.without(reference.log.of_files), rule.negative_rate)
     if state is not None:
         state = state_of_one_class(state, query)
         _require_usable_reference(state, rule)
         return state, Delays()
 
     reference = fit_reference_to_log(reference, query)
-    with scanning(reference, again=_has_label_times(reference)) as scan:
+    with scanning(reference, needs_several_passes=_has_label_times(reference)) as scan:
         settled, columns = _read_settled(scan, template, cuts)
         if not _has_label_times(reference):
             return settled, Delays()
@@ -255,7 +257,7 @@ def _read_reference(
 def _require_usable_reference(state: Accumulator, rule: LabelRule) -> None:
     """Raise unless a state has unranked rows of two classes, read as the log's rule reads them."""
     require_two_classes(state)
-    if queries_of(state) is not None:
+    if as_rankings(state) is not None:
         cause = "The reference holds rankings, and an estimate is of rows that are not ranked."
         raise InputError(cause, "Give the logs that it was made from.")
     if rule.min_label not in (None, state._rule.min_label):
@@ -368,13 +370,13 @@ def _build_result(
 
 def _estimate_all_rows(
     estimator: Estimator, young: YoungRowCounter, all_settled: Measurements
-) -> Estimations:
+) -> EstimateAnswers:
     """Estimate all young rows as one cohort."""
     curves = KeyedCurves.of_all_rows(young.pr, young.pr.curve())
     ages = young.ages.ages_of_all_rows()
     cohorts = Cohorts.from_table(curves.table, curves.rows, ages.by_age, ages.early_positives)
     days = young.cohort_days(young.day_mass.effective_days_of_all_rows())
-    return Estimations(
+    return EstimateAnswers(
         young=curves,
         estimated=estimator.estimate(cohorts, days=days),
         settled=all_settled,
@@ -384,7 +386,7 @@ def _estimate_all_rows(
 
 def _estimate_groups(
     estimator: Estimator, young: YoungRowCounter, settled: Accumulator, all_settled: Measurements
-) -> Estimations:
+) -> EstimateAnswers:
     """Estimate each group of young rows, beside its own settled rows or else beside all of them."""
     assert isinstance(young.pr, GroupedPR)
     curves = young.pr._keyed_curves()
@@ -408,6 +410,6 @@ def _estimate_groups(
 
     # All groups share one chance of a false disagreement.
     estimated = estimator.estimate(cohorts, settled_groups, comparisons=len(curves), days=days)
-    return Estimations(
+    return EstimateAnswers(
         young=curves, estimated=estimated, settled=measured, settled_places=settled_places
     )

@@ -16,7 +16,7 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.keyed_curves import ALL_ROWS, KeyedCurves
 from streampr.analysis.calibration import Calibration, Calibrations
-from streampr.analysis.confusion import MOST_IN_A_MATRIX, ConfusedPair, Confusions
+from streampr.analysis.confusion import MAX_CLASSES_IN_MATRIX, ConfusedPair, Confusions
 from streampr.analysis.groups import GroupResults, curve_alone
 from streampr.analysis.json_form import python_rows
 from streampr.analysis.macro import ByClass, ClassCurves, MacroMean
@@ -29,7 +29,7 @@ from streampr.analysis.result_tables import (
     Columns,
     Fields,
     KeyedTable,
-    records,
+    record_column,
     table_of,
 )
 from streampr.curves.choice import Goal
@@ -90,7 +90,7 @@ class Evaluation(Measurement, GroupedResult["Evaluations"]):
         confusions = self._answers.confusions
         if confusions is None or not confusions.is_known[self._index]:
             return None
-        if len(confusions.classes.labels) > MOST_IN_A_MATRIX:
+        if len(confusions.classes.labels) > MAX_CLASSES_IN_MATRIX:
             return confusions.pairs(self._index)
         return confusions.matrix(self._index)
 
@@ -126,7 +126,7 @@ class Evaluation(Measurement, GroupedResult["Evaluations"]):
         return None if self._best_f1 is None else self._best_f1.at(0)
 
     @cached_property
-    def own_columns(self) -> CurveFigures[Measurement]:
+    def pooled_columns(self) -> CurveFigures[Measurement]:
         """The figures of `curve`, in which any classes are pooled, as a table of that one curve."""
         answers = self._answers
         if answers.curves.is_all_rows:
@@ -143,7 +143,7 @@ class Evaluation(Measurement, GroupedResult["Evaluations"]):
             answers = answers.alone(self._index)
         return None if answers.classes is None else answers.classes.answers
 
-    def parts(self) -> tuple[list[str], "Evaluations | None"]:
+    def finest_breakdown(self) -> tuple[list[str], "Evaluations | None"]:
         """Return the names of the key's columns, and the figures, of the finest breakdown.
 
         That is by group, by class, or by class within each group. The figures are None if the
@@ -176,7 +176,7 @@ class Evaluation(Measurement, GroupedResult["Evaluations"]):
         return fields
 
     def _facts(self) -> Fields:
-        facts = self.curve_keys() | {"confidence": self.confidence}
+        facts = self.json_fields() | {"confidence": self.confidence}
         if self.observed_prevalence is not None:
             facts["observed_prevalence"] = self.observed_prevalence
         if self.classes is None:
@@ -191,10 +191,10 @@ class Evaluation(Measurement, GroupedResult["Evaluations"]):
         return facts
 
     def _main_table(self) -> KeyedTable:
-        """Return a row for each of the `parts` or, without any, the one row of this result."""
-        key_names, parts = self.parts()
+        """Return a row for each part of the `finest_breakdown`, or else this result's one row."""
+        key_names, parts = self.finest_breakdown()
         if parts is None:
-            return self._answers.one_row(self._index)
+            return self._answers.table_of_one_curve(self._index)
         return parts.keyed_table(key_names)
 
 
@@ -294,7 +294,7 @@ class Evaluations(CurveFigures[Evaluation]):
     def columns(self) -> Columns:
         columns = super().columns()
         if self.calibrations is not None:
-            columns["calibration"] = records(self.calibrations.columns())
+            columns["calibration"] = record_column(self.calibrations.columns())
         if self.classes is not None:
             columns["micro_average_precision"] = self.table.average_precision
             columns["weighted_average_precision"] = self.weighted_average_precision

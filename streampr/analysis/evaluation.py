@@ -13,17 +13,17 @@ from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.saving import sole_writer
 from streampr.analysis.arrays import log_of_arrays
 from streampr.analysis.calibration import BAND_EDGES, could_be_probabilities
-from streampr.analysis.doubts import warn_about, warn_about_means
+from streampr.analysis.doubts import warn_about_curve, warn_about_means
 from streampr.analysis.evaluated import Evaluation, EvaluationRequest
 from streampr.analysis.groups import GroupResults
 from streampr.analysis.prevalence import Shift, as_prevalence
-from streampr.analysis.queries import queries_of
+from streampr.analysis.queries import as_rankings
 from streampr.analysis.question import asking
 from streampr.analysis.ranked import as_cutoffs, evaluate_rankings
 from streampr.analysis.tables import write_table
 from streampr.curves.intervals import z_score
-from streampr.engine.budget import Budget
-from streampr.engine.states import require_whole, rows_of
+from streampr.engine.budget import MemoryBudget
+from streampr.engine.states import accumulate_sources, refuse_overwriting_with_part
 from streampr.inputs.errors import InputError
 from streampr.inputs.thresholds import as_threshold_list
 from streampr.notes import caution
@@ -85,13 +85,13 @@ def evaluate(
     state_writer = nullcontext(None) if save is None else sole_writer(save)
     with state_writer as write_state, asking(source, options, curve=curve, save=save) as question:
         if save is not None:
-            require_whole(question.query, save)
+            refuse_overwriting_with_part(question.query, save)
         reads_every_point = bool(curve or options.get("report"))
         budget = _memory_budget(request, is_saved=save is not None, every_point=reads_every_point)
-        pr, counts = rows_of(question.query, budget)
+        pr, counts = accumulate_sources(question.query, budget)
 
         result: Evaluation
-        rankings = queries_of(pr)
+        rankings = as_rankings(pr)
         if rankings is not None:
             _refuse_for_rankings(
                 thresholds=threshold_list,
@@ -117,13 +117,15 @@ def evaluate(
     return result
 
 
-def _memory_budget(request: EvaluationRequest, *, is_saved: bool, every_point: bool) -> Budget:
+def _memory_budget(
+    request: EvaluationRequest, *, is_saved: bool, every_point: bool
+) -> MemoryBudget:
     """Return what the accumulator must preserve if it has to bin its scores to save memory."""
     exact_thresholds = list(request.thresholds)
     # The cuts become settings of a saved histogram, so a state gets only those that the user named.
     if request.with_calibration and not is_saved:
         exact_thresholds += BAND_EDGES
-    return Budget(
+    return MemoryBudget(
         cuts=exact_thresholds, to_merge=is_saved, every_point=every_point, is_kept=is_saved
     )
 
@@ -153,11 +155,11 @@ def _evaluate_curves(
         _accumulator=pr,
     )
 
-    _, parts = result.parts()
+    _, parts = result.finest_breakdown()
     for evaluations in (result.group_columns, all_rows, result.class_columns, parts):
         if evaluations is not None and evaluations.calibrations is not None:
             evaluations.calibrations.warn_of_unknown_figures()
-    warn_about(result.curve, result.rows, None if parts is None else parts.table)
+    warn_about_curve(result.curve, result.rows, None if parts is None else parts.table)
     return result
 
 

@@ -13,21 +13,21 @@ from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.baselines import NO_BASELINE, Baselines, require_comparable
 from streampr.analysis.decision_check import DecisionCheck
-from streampr.analysis.doubts import warn_about, warn_about_means
+from streampr.analysis.doubts import warn_about_curve, warn_about_means
 from streampr.analysis.groups import GroupResults
 from streampr.analysis.judgement import STATUSES, CheckResult, Judgements, combine_statuses
 from streampr.analysis.macro import ByClass, ClassCurves, MacroMean
 from streampr.analysis.measurement import Measurements
 from streampr.analysis.outputs import check_outputs
 from streampr.analysis.parts import Parted
-from streampr.analysis.queries import QueryMean, queries_of
+from streampr.analysis.queries import QueryMean, as_rankings
 from streampr.analysis.question import Refused, UnusableOption, WithoutEffect, asking
 from streampr.analysis.requirements import Requirements
-from streampr.engine.budget import Budget
+from streampr.engine.budget import MemoryBudget
 from streampr.engine.one_class import state_of_one_class
 from streampr.engine.query import Query
 from streampr.engine.scan import ScanCounts
-from streampr.engine.states import rows_of, state_in
+from streampr.engine.states import accumulate_sources, state_if_no_logs
 from streampr.inputs.errors import InputError, listed
 from streampr.inputs.keys import Grouping
 from streampr.notes import warn
@@ -131,7 +131,7 @@ def check(
         warn_about_means(result.measured)
         if not isinstance(whole.mean, QueryMean):
             group_table = None if groups is None else groups.table
-            warn_about(result.measured.curve, rows.pr.rows, group_table)
+            warn_about_curve(result.measured.curve, rows.pr.rows, group_table)
         return question.answered(result, rows.pr.origin, rows.counts)
 
 
@@ -225,7 +225,7 @@ class _Judge(NamedTuple):
 
 def _load_baseline(baseline_query: Query, query: Query) -> Accumulator:
     """Return the baseline's state, narrowed to one class if the new rows' `query` names one."""
-    state = state_in(baseline_query, negative_rate=None)
+    state = state_if_no_logs(baseline_query, negative_rate=None)
     if state is None:
         remedy = "Save the earlier model's logs with `save=`, and give that file."
         raise InputError(f"The baseline {baseline_query.title} is not a streampr state.", remedy)
@@ -237,12 +237,12 @@ def _read_rows(
 ) -> _Rows:
     """Read the rows, so that they stay exact at every threshold that they are judged at."""
     if decision_check is None:
-        pr, counts = rows_of(query, Budget(cuts=requirements.thresholds))
+        pr, counts = accumulate_sources(query, MemoryBudget(cuts=requirements.thresholds))
         return _Rows(pr=pr, parted=None, counts=counts)
 
     query_with_periods, policy_budget = decision_check.policy.to_read(query)
-    budget = Budget(cuts=decision_check.all_thresholds, to_merge=policy_budget.to_merge)
-    pr, counts = rows_of(query_with_periods, budget)
+    budget = MemoryBudget(cuts=decision_check.all_thresholds, to_merge=policy_budget.to_merge)
+    pr, counts = accumulate_sources(query_with_periods, budget)
     decision_check.require_fit(pr)
     if decision_check.policy.period is None:
         return _Rows(pr=pr, parted=Parted(pr, pr._grouping, has_periods=False), counts=counts)
@@ -259,7 +259,7 @@ def _require_judgeable(pr: Accumulator, requirements: Requirements, each_class: 
         raise InputError("There are no classes to judge one by one.", remedy)
     if requirements.threshold is None:
         return
-    if queries_of(pr) is not None:
+    if as_rankings(pr) is not None:
         cause = "A ranking is judged by its mean AP, and has no threshold."
         raise InputError(cause, "Leave out `threshold=` or `query=`.")
     if pr.classes and not each_class:

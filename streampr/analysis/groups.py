@@ -59,7 +59,7 @@ class Answers(ABC, Generic[Row]):
         """Return the `fields` of every curve, by the curve's key."""
         return dict(zip(self.curves.keys, python_rows(self._table), strict=True))
 
-    def one_row(self, index: int) -> KeyedTable:
+    def table_of_one_curve(self, index: int) -> KeyedTable:
         """Return the figures of one curve as a table of one row, without any column for a key."""
         return KeyedTable([], [ALL_ROWS], self._table.slice(index, 1))
 
@@ -84,7 +84,7 @@ class AnswerRow(Generic[Table]):
     _index: int = field(repr=False, compare=False)
 
     @property
-    def own_row(self) -> tuple[Table, int]:
+    def answers_and_index(self) -> tuple[Table, int]:
         """The `Answers` that this is a row of, and the index of that row."""
         return self._answers, self._index
 

@@ -21,7 +21,7 @@ from streampr.analysis.measurement import Measurement, Measurements
 from streampr.analysis.policy import Policy
 from streampr.analysis.result import GroupedResult
 from streampr.analysis.result_tables import (
-    INTERVAL,
+    INTERVAL_TYPE,
     Columns,
     Fields,
     KeyedTable,
@@ -81,23 +81,27 @@ class CheckResult(GroupedResult["Judgements"]):
     def _facts(self) -> Fields:
         return self._answers.fields(self._index) | {"status": self.status}
 
-    def listed(self) -> "list[Listed]":
+    def judged_curves(self) -> "list[JudgedCurves]":
         """Return all that was judged: all rows, their classes, the groups, and their classes."""
         key_of_all_rows: Key = ALL_ROWS
         if self.classes is not None:
             # A class is the last part of a key, so each part before it needs a placeholder.
             key_of_all_rows = (ALL_ROWS,) * len(self.key_names)
-        listed = self._answers.listed_with_classes(np.array([self._index]), [key_of_all_rows])
+        listed = self._answers.judged_curves_with_classes(
+            np.array([self._index]), [key_of_all_rows]
+        )
         groups = self.group_columns
         if groups is not None:
-            listed += groups.listed_with_classes(groups.curves.order, groups.curves.keys_in_order)
+            listed += groups.judged_curves_with_classes(
+                groups.curves.order, groups.curves.keys_in_order
+            )
         return listed
 
     def _main_table(self) -> KeyedTable:
         """Return a row for each requirement of each curve. All rows come first, with null keys."""
         rows = []
         key_of_row: list[Key] = []
-        for listed in self.listed():
+        for listed in self.judged_curves():
             judgements = listed.judgements
             rows.append(judgements.requirements_column().take(listed.curves).flatten())
             key_of_row += [key for key in listed.keys for _requirement in judgements.verdicts]
@@ -148,7 +152,7 @@ class Verdicts(NamedTuple):
             "exact": self.exact,
             "status": _status_column(self.status),
         }
-        interval = pa.nulls(count, INTERVAL) if self.interval is None else self.interval
+        interval = pa.nulls(count, INTERVAL_TYPE) if self.interval is None else self.interval
         return columns | only_where(has_intervals, {"interval": interval})
 
 
@@ -220,20 +224,22 @@ class Judgements(Answers[CheckResult]):
             columns["classes"] = self.classes.column()
         return columns
 
-    def listed_with_classes(self, curves: Indices, keys: Sequence[Key]) -> "list[Listed]":
+    def judged_curves_with_classes(
+        self, curves: Indices, keys: Sequence[Key]
+    ) -> "list[JudgedCurves]":
         """Return some curves under their keys, followed by any classes of those curves."""
         if self.classes is None:
-            return [Listed(judgements=self, curves=curves, keys=keys)]
+            return [JudgedCurves(judgements=self, curves=curves, keys=keys)]
         keys_without_a_class: list[Key] = [(*parts_of(key), ALL_ROWS) for key in keys]
         class_curves = self.classes.places[curves].ravel()
         class_keys = self.classes.class_keys(keys)
         return [
-            Listed(judgements=self, curves=curves, keys=keys_without_a_class),
-            Listed(judgements=self.classes.answers, curves=class_curves, keys=class_keys),
+            JudgedCurves(judgements=self, curves=curves, keys=keys_without_a_class),
+            JudgedCurves(judgements=self.classes.answers, curves=class_curves, keys=class_keys),
         ]
 
 
-class Listed(NamedTuple):
+class JudgedCurves(NamedTuple):
     """Some judged curves, in the order in which they are listed."""
 
     judgements: Judgements

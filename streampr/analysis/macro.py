@@ -19,7 +19,7 @@ from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.groups import Answers
 from streampr.analysis.means import Mean
-from streampr.analysis.result_tables import columns_in, keys_at, lists, records
+from streampr.analysis.result_tables import columns_in, key_column, list_column, record_column
 from streampr.curves.intervals import Intervals
 from streampr.curves.point import share_of
 from streampr.curves.segments import Segments, weighted_counts
@@ -170,7 +170,7 @@ class MacroMean(Mean):
         variance_from_rows = self.sum_by_group(self._classes_moved_by_a_row * row_variances)
         variance = variance_from_rows + self.sum_by_group(cluster_margins) ** 2
         margin_of_sum = np.minimum(np.sqrt(variance), self.sum_by_group(margins))
-        return share_of(margin_of_sum, self.sizes.astype(np.float64))
+        return share_of(margin_of_sum, self.member_counts.astype(np.float64))
 
     @cached_property
     def _classes_moved_by_a_row(self) -> Floats:
@@ -232,7 +232,7 @@ class ByClass(Generic[Table]):
     def column(self) -> pa.Array:
         """Return a column that has, for each group, a list of its classes' figures."""
         group_count, class_count = self.places.shape
-        labels = keys_at(self.labels, np.tile(np.arange(class_count), group_count))
-        figures = records(self.answers.columns()).take(self.places.ravel())
-        labelled_figures = records({"class": labels} | columns_in(figures))
-        return lists(labelled_figures, Segments.equal(group_count, class_count))
+        labels = key_column(self.labels, np.tile(np.arange(class_count), group_count))
+        figures = record_column(self.answers.columns()).take(self.places.ravel())
+        labelled_figures = record_column({"class": labels} | columns_in(figures))
+        return list_column(labelled_figures, Segments.equal(group_count, class_count))

@@ -38,7 +38,7 @@ class Mean(ABC):
         return ~np.isnan(self.member_ap)
 
     @cached_property
-    def sizes(self) -> Indices:
+    def member_counts(self) -> Indices:
         """The number of each group's members that have an AP."""
         return np.bincount(self.group_of_member[self.has_ap], minlength=self.group_count)
 
@@ -49,7 +49,7 @@ class Mean(ABC):
 
     def mean_by_group(self, values: Floats) -> Floats:
         """Return the mean of what `sum_by_group` sums, or NaN where no member has an AP."""
-        return share_of(self.sum_by_group(values), self.sizes.astype(np.float64))
+        return share_of(self.sum_by_group(values), self.member_counts.astype(np.float64))
 
     @cached_property
     def average_precision(self) -> Floats:

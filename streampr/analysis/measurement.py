@@ -21,8 +21,8 @@ from streampr.analysis.groups import AnswerRow, Answers, curve_alone
 from streampr.analysis.macro import ClassCurves, MacroMean
 from streampr.analysis.means import Mean
 from streampr.analysis.points import MeasuredPoint, MeasuredPoints, lower_is_positive_column
-from streampr.analysis.queries import QueryMean, queries_of
-from streampr.analysis.result_tables import Columns, Fields, lists, only_where, records
+from streampr.analysis.queries import QueryMean, as_rankings
+from streampr.analysis.result_tables import Columns, Fields, list_column, only_where, record_column
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import Interval, Intervals
 from streampr.curves.segments import Segments
@@ -88,7 +88,7 @@ class Measurement(AnswerRow["CurveFigures[Measurement]"]):
         """The confidence interval of AP, for sampling error."""
         return self._answers.average_precision_interval.at(self._index)
 
-    def curve_keys(self) -> Fields:
+    def json_fields(self) -> Fields:
         """Return these figures as Python values, under the names that `--json` gives them."""
         return self._answers.fields(self._index)
 
@@ -198,14 +198,14 @@ class CurveFigures(Answers[Row]):
             f"{ap_name}_interval": self.average_precision_interval,
         }
         if isinstance(self.mean, QueryMean):
-            columns["queries"] = self.mean.sizes
-            columns["queries_without_positives"] = self.mean.without_positives
+            columns["queries"] = self.mean.member_counts
+            columns["queries_without_positives"] = self.mean.queries_without_positives
         columns |= sampling_columns(self.curves, self.allows_for_days)
         columns |= only_where(table.has_missed, {"missed_positives": table.missed})
         columns |= lower_is_positive_column(table, len(table))
         if self.points is not None:
             points_by_curve = self.points.points.segments
-            columns["points"] = lists(records(self.points.columns()), points_by_curve)
+            columns["points"] = list_column(record_column(self.points.columns()), points_by_curve)
         return columns
 
 
@@ -216,7 +216,7 @@ class Measurements(CurveFigures[Measurement]):
     def from_all_rows(pr: Accumulator, confidence: float) -> "Measurements":
         """Measure an accumulator as a whole. Its AP is the mean over any classes or queries."""
         pooled = KeyedCurves.of_all_rows(pr, pr.curve())
-        rankings = queries_of(pr)
+        rankings = as_rankings(pr)
         mean: Mean | None = None
         if rankings is not None:
             mean = QueryMean.from_queries(rankings, rankings._keyed_curves())
@@ -227,7 +227,7 @@ class Measurements(CurveFigures[Measurement]):
     @staticmethod
     def from_groups(pr: GroupedPR, confidence: float) -> "Measurements":
         """Measure each group. Its AP is the mean over any classes, or over the queries in it."""
-        rankings = queries_of(pr)
+        rankings = as_rankings(pr)
         mean: Mean | None = None
         if rankings is not None:
             groups = rankings._without_queries()._keyed_curves()
@@ -276,7 +276,7 @@ def _unknown_scores_column(table: CurveTable) -> pa.Array:
     ends = np.sort(all_ranges, axis=1)  # Axes: (range, end), with the lower end first.
     low, high = ends.T
     range_counts = [len(ranges) for ranges in ranges_by_curve]
-    return lists(Intervals(low, high), Segments.from_sizes(range_counts))
+    return list_column(Intervals(low, high), Segments.from_sizes(range_counts))
 
 
 def require_two_classes(pr: Accumulator) -> None:

@@ -21,13 +21,13 @@ from streampr.engine import other_logs
 from streampr.engine.consistency import require_logs
 from streampr.engine.events import joined_to_itself
 from streampr.engine.log_parts import title_of
-from streampr.engine.one_class import about_one_class
-from streampr.engine.other_logs import HeldLog, LogByIds, LogLoader, PairedLogs
-from streampr.engine.queries import with_query_in_id
+from streampr.engine.one_class import narrow_to_one_class
+from streampr.engine.other_logs import LoadedLog, LogLoader, LogToLoad, PairedLogs
 from streampr.engine.query import Query
 from streampr.engine.ranges import with_ranges
+from streampr.engine.ranking_ids import with_query_in_id
 from streampr.engine.scan import rereadable, scanning
-from streampr.engine.scan_records import as_typed
+from streampr.engine.scan_records import as_flag_text
 from streampr.engine.shapes import shape_of
 from streampr.inputs.errors import InputError
 from streampr.inputs.label_sources import LabelsById, LabelsInLog
@@ -99,9 +99,9 @@ def find_models(
     scores_by_model = _scores_by_model(query, scores, against)
     names = _model_names(query, scores_by_model, against)
 
-    label_partitions = rereadable(query.labels, stack)
+    label_partitions = rereadable(query.label_partitions, stack)
     query = query.but(rereadable(query.partitions, stack), score=None)
-    query.labels = label_partitions
+    query.label_partitions = label_partitions
     challenger_logs = [
         rereadable(find_partitions(log, query.log.of_files), stack) for log in against
     ]
@@ -109,12 +109,12 @@ def find_models(
     if against and isinstance(query.log.label_source, LabelsInLog):
         query = query.without(["id", "unmatched"])  # Alone, an id would mean a log of events.
 
-    # These are the steps of `settled`, with the first taken for each model.
+    # These are the steps of `resolve_query`, with the first taken for each model.
     if query.class_scores is not None:
         query, scores_by_model = _narrow_to_positive_class(query, scores_by_model, challenger_logs)
     if not against:
         query = joined_to_itself(query)
-    query = query.with_labels_of(query.template(given=template)._rule)
+    query = query.with_label_rule(query.template(given=template)._rule)
     query = with_query_in_id(query)
     query = with_ranges(query, stack)
 
@@ -223,7 +223,7 @@ def _model_names(
     Logs that share a title also get their number, counted from 1.
     """
     if not against:
-        return [as_typed(model_scores) for model_scores in scores_by_model]
+        return [as_flag_text(model_scores) for model_scores in scores_by_model]
     titles = [query.title, *(title_of(Log(log)) for log in against)]
     counts = Counter(titles)
     return [
@@ -247,7 +247,7 @@ def _narrow_to_positive_class(
     else:
         log_by_model = [query.partitions] * len(scores_by_model)
     query_by_model = [
-        about_one_class(query.but(log).with_options({"class_scores": class_scores}))
+        narrow_to_one_class(query.but(log).with_options({"class_scores": class_scores}))
         for log, class_scores in zip(log_by_model, scores_by_model, strict=True)
     ]
     incumbent_query = query_by_model[0]
@@ -293,12 +293,12 @@ def _logs_by_ids(
     log_by_model: Sequence[Sequence[Partition]],
     roles_by_model: Sequence[Roles],
     ids: Roles,
-) -> list[LogByIds]:
+) -> list[LogToLoad]:
     """Return what is to be loaded from each model's log: its ids, its scores and any labels."""
     labels = _labels_to_look_for(query)
     predicted = Predicted.of(query.log) if query.class_scores is None else None
     return [
-        LogByIds(
+        LogToLoad(
             title=name, partitions=log, ids=ids, scores=scores, labels=labels, predicted=predicted
         )
         for name, log, scores in zip(names, log_by_model, roles_by_model, strict=True)
@@ -312,14 +312,14 @@ def _labels_to_look_for(query: Query) -> Roles:
     fourth column has the grades of the judgements, and the ranks of a run.
     """
     labels = of_kind(query.columns(), ColumnKind.LABEL)
-    if not query.labels:
+    if not query.label_partitions:
         return labels
     return {role: name for role, name in labels.items() if not str(name).isdecimal()}
 
 
 def _load_and_pair(
     query: Query,
-    sources: Sequence[LogByIds],
+    sources: Sequence[LogToLoad],
     label_ids: Roles,
     scores_per_model: int,
     *,
@@ -330,7 +330,7 @@ def _load_and_pair(
     Raise if the logs are not of the same rows and labels. `label_ids` are the id's columns in any
     log of labels, and `has_tags` says whether the labels are lists.
     """
-    loader = LogLoader(scores_per_model, has_tags, query.bytes)
+    loader = LogLoader(scores_per_model, has_tags, query.memory_limit)
     logs = [loader.load(source) for source in sources]
     query_column = query.log.groups.query
     is_ranked = query_column is not None
@@ -345,7 +345,7 @@ def _load_and_pair(
     )
 
 
-def _check_ids(logs: Sequence[HeldLog], *, is_ranked: bool) -> None:
+def _check_ids(logs: Sequence[LoadedLog], *, is_ranked: bool) -> None:
     """Raise if a log repeats an id, or if the logs differ in their ids.
 
     Rankers may retrieve different items, so their logs only get a warning, and only
@@ -362,7 +362,7 @@ def _check_ids(logs: Sequence[HeldLog], *, is_ranked: bool) -> None:
 
 
 def _require_same_labels(
-    query: Query, logs: Sequence[HeldLog], label_ids: Roles, loader: LogLoader
+    query: Query, logs: Sequence[LoadedLog], label_ids: Roles, loader: LogLoader
 ) -> None:
     """Raise if labels in the models' logs differ from each other, or from the log of labels."""
     labelled = [log for log in logs if log.labels]
@@ -370,9 +370,9 @@ def _require_same_labels(
     # Labels that have times may have been revised since a model's log was written.
     has_final_labels = query.log.columns.label_time is None
     if labelled and isinstance(label_source, LabelsById) and has_final_labels:
-        log_of_labels = LogByIds(
+        log_of_labels = LogToLoad(
             title=title_of(Log(label_source.log)),
-            partitions=query.labels,
+            partitions=query.label_partitions,
             ids=label_ids,
             scores={},
             labels=by_role(LABEL, query.log.columns.label),

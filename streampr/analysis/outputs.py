@@ -44,7 +44,7 @@ class Outputs:
     table: Destination | None
 
     @classmethod
-    def among(
+    def from_arguments(
         cls,
         report: Destination | None = None,
         plot: Destination | None = None,

@@ -17,11 +17,11 @@ from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.accumulators.unlabelled import why_groups_are_unlike
 from streampr.curves.bands import BandCounts
+from streampr.curves.conversion import label_designs
 from streampr.curves.curve import Curve
 from streampr.curves.design import Treatment
 from streampr.curves.estimated import EstimatedTable
 from streampr.curves.table import CurveTable
-from streampr.curves.views import label_designs
 from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.errors import InputError
 

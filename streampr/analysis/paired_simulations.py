@@ -16,12 +16,12 @@ import numpy as np
 
 from streampr.analysis.paired import PairedRows, Sums
 from streampr.curves.choice import Goal
+from streampr.curves.conversion import label_designs
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import Interval, Intervals, z_score
 from streampr.curves.resampling import BandModel, average_precision_of_bands, simulate_margins
 from streampr.curves.segments import Segments
 from streampr.curves.sorting import search
-from streampr.curves.views import label_designs
 from streampr.inputs.arrays import TINY, Array, Floats, Indices
 from streampr.inputs.batch import PROBABILITY, Batch
 from streampr.inputs.days import DAY_BUCKETS, DAYS

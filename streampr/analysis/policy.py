@@ -19,7 +19,7 @@ from streampr.curves.choosing import Refusals, not_refused
 from streampr.curves.intervals import z_score
 from streampr.curves.point import ONE_POINT, Points
 from streampr.curves.table import CurveTable
-from streampr.engine.budget import Budget
+from streampr.engine.budget import MemoryBudget
 from streampr.engine.query import Query
 from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.errors import InputError, shown
@@ -131,7 +131,7 @@ class Policy:
             return replace(self, goal=replace(self.goal, confidence=USUAL_CONFIDENCE))
         return self
 
-    def to_read(self, query: Query, *, is_shared: bool = False) -> tuple[Query, Budget]:
+    def to_read(self, query: Query, *, is_shared: bool = False) -> tuple[Query, MemoryBudget]:
         """Return the query to read the log with, and the memory budget to read it under.
 
         With a budget of rows for each period, the returned query also groups by that period, which
@@ -142,7 +142,7 @@ class Policy:
             raise InputError(cause, "Leave out `every=`.")
         # Groups from two passes have grids of their own, which another's threshold would cut.
         must_merge = bool(self.period) or is_shared
-        memory_budget = Budget(to_merge=must_merge, every_point=self.goal.fills_budget)
+        memory_budget = MemoryBudget(to_merge=must_merge, every_point=self.goal.fills_budget)
         if self.period:
             query = query.but(every=self.period)
         return query, memory_budget

@@ -21,7 +21,7 @@ from streampr.curves.intervals import Intervals, z_score
 from streampr.curves.point import share_of
 from streampr.curves.ranks import interpolated_precision
 from streampr.curves.segments import weighted_counts
-from streampr.engine.consistency import weights_in_a_ranking
+from streampr.engine.consistency import weights_in_a_ranking_error
 from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.days import DAY_BUCKETS, NO_DAY
 from streampr.inputs.errors import InputError
@@ -35,7 +35,7 @@ the intervals of few queries further.
 """
 
 
-def queries_of(pr: Accumulator) -> GroupedPR | None:
+def as_rankings(pr: Accumulator) -> GroupedPR | None:
     """Return the accumulator if its rows are ranked within queries, and otherwise None.
 
     Raise if its rankings cannot be measured, because they have several classes or weights.
@@ -52,7 +52,7 @@ def queries_of(pr: Accumulator) -> GroupedPR | None:
 def require_unweighted(pr: Accumulator) -> None:
     """Raise if the rows of some rankings have weights, or down-sampled negatives."""
     if pr._is_weighted or pr._design.is_down_sampled:
-        raise weights_in_a_ranking()
+        raise weights_in_a_ranking_error()
 
 
 class _ClusterBuckets(NamedTuple):
@@ -140,10 +140,10 @@ class QueryMean(Mean):
         return np.reshape(means, (column_count, self.group_count)).T
 
     @property
-    def without_positives(self) -> Indices:
+    def queries_without_positives(self) -> Indices:
         """The number of each group's queries that are left out, as nothing is relevant to them."""
         all_queries = np.bincount(self.group_of_member, minlength=self.group_count)
-        return all_queries - self.sizes
+        return all_queries - self.member_counts
 
     @cached_property
     def allows_for_days(self) -> Bools:
@@ -155,7 +155,7 @@ class QueryMean(Mean):
         group_and_day = self.group_of_member[is_dated] * DAY_BUCKETS + days[is_dated]
         query_counts = np.bincount(group_and_day, minlength=self.group_count * DAY_BUCKETS)
         by_group_and_day = query_counts.reshape(-1, DAY_BUCKETS).astype(np.float64)
-        return can_show_scatter(by_group_and_day, self.sizes.astype(np.float64))
+        return can_show_scatter(by_group_and_day, self.member_counts.astype(np.float64))
 
     def interval(self, confidence: float) -> Intervals:
         """Return each group's interval, for which an unseen query has an AP of 0 or of 1."""
@@ -192,7 +192,7 @@ class QueryMean(Mean):
         """
         z = z_score(confidence)
         mean = self.average_precision
-        query_count = np.where(self.sizes > 1, self.sizes, np.nan)
+        query_count = np.where(self.member_counts > 1, self.member_counts, np.nan)
         deviations = self.member_ap - mean[self.group_of_member]
         sum_of_squares = self.sum_by_group(deviations**2)
         design_effects = self._design_effects(deviations, z)

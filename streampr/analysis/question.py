@@ -18,7 +18,7 @@ from streampr.analysis.outputs import Outputs, check_outputs
 from streampr.analysis.result import Result
 from streampr.analysis.tables import write_table
 from streampr.engine.query import Query
-from streampr.engine.replay import settled
+from streampr.engine.replay import resolve_query
 from streampr.engine.scan import ScanCounts
 from streampr.inputs.errors import InputError
 from streampr.notes import Remarks, caution, collecting
@@ -83,7 +83,7 @@ class Question:
             origin=origin,
             counts=counts,
         )
-        files = Outputs.among(**self.outputs)
+        files = Outputs.from_arguments(**self.outputs)
         if files.table:
             write_table(result.to_arrow(), files.table)
         if files.plot:
@@ -108,11 +108,11 @@ def asking(
         source: What the question was asked of.
         options: The options of the log, and the outputs that every question has.
         cannot_use: The options of a log that this question has no use for.
-        settles_columns: Whether to pass the query through `settled`. It is False for a question
-            that must take those steps itself, as `compare` does for each of several models.
+        settles_columns: Whether to pass the query through `resolve_query`. It is False for a
+            question that takes those steps itself, as `compare` does for each of several models.
         **extra_outputs: The files that only this question writes, by the name of their argument.
     """
-    outputs = vars(Outputs.among(**options)) | extra_outputs
+    outputs = vars(Outputs.from_arguments(**options)) | extra_outputs
     output_names = declared(OutputOptions)
     log_options = {name: value for name, value in options.items() if name not in output_names}
     with collecting() as remarks, ExitStack() as stack:
@@ -122,7 +122,7 @@ def asking(
                 unusable.report()
         query = Query(log)
         if settles_columns:
-            query = settled(query, stack)
+            query = resolve_query(query, stack)
         if any(path is not None for path in outputs.values()):
             check_outputs(outputs, query.files)
         yield Question(query=query, outputs=outputs, remarks=remarks)

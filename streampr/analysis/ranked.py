@@ -16,7 +16,7 @@ from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.evaluated import Evaluation, EvaluationRequest, Evaluations
 from streampr.analysis.groups import GroupResults, curve_alone
 from streampr.analysis.queries import QueryMean
-from streampr.analysis.result_tables import Columns, Fields, lists, records
+from streampr.analysis.result_tables import Columns, Fields, list_column, record_column
 from streampr.curves.intervals import Interval
 from streampr.curves.ranks import STANDARD_RECALLS
 from streampr.curves.segments import Segments
@@ -69,22 +69,22 @@ class RankingEvaluation(Evaluation):
     @property
     def queries(self) -> int:
         """The number of queries in the means."""
-        return int(self._rankings.queries.sizes[self._index])
+        return int(self._rankings.query_mean.member_counts[self._index])
 
     @property
     def queries_without_positives(self) -> int:
         """The number of queries that are left out, as nothing is relevant to them."""
-        return int(self._rankings.queries.without_positives[self._index])
+        return int(self._rankings.query_mean.queries_without_positives[self._index])
 
     @property
     def at_k(self) -> tuple[TopK, ...]:
         """The figures at each k that was asked for."""
-        return self._rankings.tops.of_group(self._index)
+        return self._rankings.at_k.of_group(self._index)
 
     @property
     def interpolated_precision(self) -> dict[float, float]:
         """For each of the recalls 0, 0.1 and so on to 1, the best precision at that or more."""
-        precision = self._rankings.queries.interpolated_precision[self._index]
+        precision = self._rankings.query_mean.interpolated_precision[self._index]
         return dict(zip(STANDARD_RECALLS.tolist(), precision.tolist(), strict=True))
 
     @property
@@ -93,7 +93,7 @@ class RankingEvaluation(Evaluation):
         return self._answers
 
     def _facts(self) -> Fields:
-        return self.curve_keys() | {"confidence": self.confidence}
+        return self.json_fields() | {"confidence": self.confidence}
 
 
 class FiguresAtK(NamedTuple):
@@ -154,7 +154,7 @@ class FiguresAtK(NamedTuple):
             "recall": self.recall.ravel(),
             "average_precision": self.average_precision.ravel(),
         }
-        return lists(records(at_k), Segments.equal(group_count, len(self.ks)))
+        return list_column(record_column(at_k), Segments.equal(group_count, len(self.ks)))
 
 
 class RankingEvaluations(Evaluations):
@@ -165,8 +165,8 @@ class RankingEvaluations(Evaluations):
     ) -> None:
         """Keep the means over each group's queries. `curves` pools the rows of those queries."""
         super().__init__(curves, request, mean=queries)
-        self.queries = queries
-        self.tops = tops
+        self.query_mean = queries
+        self.at_k = tops
 
     def row(self, index: int) -> RankingEvaluation:
         return RankingEvaluation(**vars(self.measurement(index)))
@@ -175,21 +175,21 @@ class RankingEvaluations(Evaluations):
         return RankingEvaluations(
             curves=curve_alone(self.curves, index),
             request=self.request,
-            queries=self.queries.alone(index),
-            tops=self.tops.alone(index),
+            queries=self.query_mean.alone(index),
+            tops=self.at_k.alone(index),
         )
 
     def columns(self) -> Columns:
         columns = super().columns()
-        if self.tops.ks:
-            columns["at_k"] = self.tops.column()
+        if self.at_k.ks:
+            columns["at_k"] = self.at_k.column()
         group_count = len(self.curves)
         at_recalls: Columns = {
             "recall": np.tile(STANDARD_RECALLS, group_count),
-            "precision": self.queries.interpolated_precision.ravel(),
+            "precision": self.query_mean.interpolated_precision.ravel(),
         }
         group_segments = Segments.equal(group_count, len(STANDARD_RECALLS))
-        columns["interpolated_precision"] = lists(records(at_recalls), group_segments)
+        columns["interpolated_precision"] = list_column(record_column(at_recalls), group_segments)
         return columns
 
 

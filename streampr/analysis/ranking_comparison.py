@@ -25,9 +25,9 @@ from streampr.analysis.models import Models
 from streampr.analysis.queries import QueryMean, require_unweighted
 from streampr.curves.intervals import Intervals
 from streampr.engine.accumulate import accumulate
-from streampr.engine.budget import Budget
+from streampr.engine.budget import MemoryBudget
 from streampr.engine.scan import Scan
-from streampr.engine.shapes import with_groups
+from streampr.engine.shapes import shape_with_groups
 
 
 def compare_rankings(
@@ -37,8 +37,8 @@ def compare_rankings(
     model_count = len(models.names)
     columns, _ = scan.peek(models.columns(scan.query))
     # Each model is counted as if it were one class of a multilabel log.
-    shape = with_groups(scan.query, MultilabelPR(model_count, template), columns)
-    pr, _ = accumulate(scan, shape.reader, shape.empty, Budget(limit=scan.query.bytes))
+    shape = shape_with_groups(scan.query, MultilabelPR(model_count, template), columns)
+    pr, _ = accumulate(scan, shape.reader, shape.empty, MemoryBudget(limit=scan.query.memory_limit))
     assert isinstance(pr, GroupedPR)
     require_unweighted(pr)
     queries_by_model = [pr._keyed_curves(model) for model in range(model_count)]

@@ -21,7 +21,7 @@ def fit_reference_to_log(reference: Query, query: Query) -> Query:
     """
     log = query.log
     # If the labels are in another log, `label_time` names a column of that log and not of this one.
-    has_own_label_times = log.columns.label_time is not None and not query.labels
+    has_own_label_times = log.columns.label_time is not None and not query.label_partitions
     time_columns = []
     if has_own_label_times:
         time_columns = [str(log.columns.time), str(log.columns.label_time)]

@@ -41,8 +41,8 @@ class Regrouping:
         Return None if the result and all its groups and classes already count the same rows as a
         budget would, or if the result has no accumulator.
         """
-        _, parts = result.parts()
-        if _counts_every_row(result.own_columns) and (parts is None or _counts_every_row(parts)):
+        _, parts = result.finest_breakdown()
+        if _counts_every_row(result.pooled_columns) and (parts is None or _counts_every_row(parts)):
             return None
         pr = result._accumulator
         if pr is None or not pr._curve_of_all_rows().is_reweighted:

@@ -77,7 +77,7 @@ class Result(ABC):
         Args:
             path: A file or a URI to write it to.
         """
-        return self._view().page().written(path)
+        return self._view().page().to_html(path)
 
     def to_markdown(self) -> str:
         """Return what the command prints with `--markdown`, for a pull request or a CI summary."""

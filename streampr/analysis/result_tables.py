@@ -19,7 +19,7 @@ from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Array, Bools, Indices
 from streampr.inputs.keys import Key, key_from_json, key_to_json
 
-INTERVAL = pa.large_list(pa.float64())
+INTERVAL_TYPE = pa.large_list(pa.float64())
 """The type of a column of intervals. Each is a list of its low end and its high end."""
 INTERVAL_ENDS = "low", "high"
 _PARTIAL = {b"optional": b"true"}
@@ -52,7 +52,7 @@ class KeyedTable(NamedTuple):
     table: pa.Table
 
     @staticmethod
-    def of_rows(
+    def from_rows(
         key_names: Sequence[str], keys: Sequence[Key], rows: Sequence[Mapping[str, object]]
     ) -> "KeyedTable":
         """Return a table of figures that were worked out one row at a time."""
@@ -68,7 +68,7 @@ def is_interval_name(name: str) -> bool:
 # Between columns, records and tables.
 
 
-def records(columns: Columns) -> pa.StructArray:
+def record_column(columns: Columns) -> pa.StructArray:
     """Return one column of records, whose fields are these columns."""
     arrays = []
     fields = []
@@ -85,7 +85,7 @@ def records(columns: Columns) -> pa.StructArray:
 
 
 def columns_in(array: pa.StructArray) -> dict[str, pa.Array | PartialColumn]:
-    """Return the fields of a column of records, each as a column. This undoes `records`."""
+    """Return the fields of a column of records, each as a column. This undoes `record_column`."""
     columns = {}
     for field, column in zip(array.type, array.flatten(), strict=True):
         if field.metadata == _PARTIAL:
@@ -98,7 +98,7 @@ def columns_in(array: pa.StructArray) -> dict[str, pa.Array | PartialColumn]:
 
 def table_of(columns: Columns) -> pa.Table:
     """Return some columns as an Arrow table."""
-    return pa.Table.from_struct_array(records(columns))
+    return pa.Table.from_struct_array(record_column(columns))
 
 
 def records_of_table(table: pa.Table) -> pa.StructArray:
@@ -121,13 +121,13 @@ def is_not_null(column: pa.Array) -> Bools:
 # Making columns.
 
 
-def lists(items: Values, segments: Segments) -> pa.ListArray:
+def list_column(items: Values, segments: Segments) -> pa.ListArray:
     """Return a column of lists, in which each row has its segment of some items."""
     offsets = pa.array(segments.edges, pa.int64())
     return pa.LargeListArray.from_arrays(offsets, _as_arrow(items))
 
 
-def keys_at(keys: Sequence[Key], places: Indices) -> pa.DictionaryArray:
+def key_column(keys: Sequence[Key], places: Indices) -> pa.DictionaryArray:
     """Return a column that has `keys[place]` for each place. The keys may be classes or periods.
 
     The keys are held as JSON, so that each keeps its own type and zone. In these tables, every
@@ -138,7 +138,7 @@ def keys_at(keys: Sequence[Key], places: Indices) -> pa.DictionaryArray:
 
 
 def keys_in(column: pa.DictionaryArray) -> list[Key]:
-    """Return the key in each row of a column from `keys_at`, or None where the row is null."""
+    """Return the key in each row of a column from `key_column`, or None where the row is null."""
     keys = [key_from_json(json.loads(text)) for text in column.dictionary.to_pylist()]
     place_of_none = len(keys)
     keys.append(None)
@@ -146,7 +146,7 @@ def keys_in(column: pa.DictionaryArray) -> list[Key]:
     return [keys[place] for place in places]
 
 
-def texts_at(texts: Mapping[int, str], count: int) -> pa.Array:
+def text_column(texts: Mapping[int, str], count: int) -> pa.Array:
     """Return a column of `count` rows that has these texts by row, and is null in other rows."""
     return pa.array(list(map(texts.get, range(count))), pa.string())
 
@@ -181,7 +181,7 @@ def _as_arrow(values: Values) -> pa.Array:
     """Return a column as an Arrow array. Each interval becomes a list of its two ends."""
     if isinstance(values, Intervals):
         ends = pa.array(np.column_stack([values.low, values.high]).ravel())
-        return lists(ends, Segments.equal(len(values.low), len(INTERVAL_ENDS)))
+        return list_column(ends, Segments.equal(len(values.low), len(INTERVAL_ENDS)))
     return pa.array(values) if isinstance(values, np.ndarray) else values
 
 
@@ -191,10 +191,10 @@ def _as_arrow(values: Values) -> pa.Array:
 def interleaved(items: Sequence[Columns]) -> pa.ListArray:
     """Return a column whose row i lists row i of each of some tables, which are equally long."""
     table_count = len(items)
-    all_rows = records_of_table(stacked([records(columns) for columns in items]))
+    all_rows = records_of_table(stacked([record_column(columns) for columns in items]))
     row_count = len(all_rows) // table_count
     places = np.arange(len(all_rows)).reshape(table_count, row_count)  # Axes: (table, row).
-    return lists(all_rows.take(places.T.ravel()), Segments.equal(row_count, table_count))
+    return list_column(all_rows.take(places.T.ravel()), Segments.equal(row_count, table_count))
 
 
 def stacked(parts: Sequence[pa.StructArray]) -> pa.Table:
@@ -250,10 +250,10 @@ def _column_from_values(values: Sequence[object]) -> pa.Array:
     dicts = [value for value in values if isinstance(value, dict)]
     if dicts:
         place_among_dicts = pa.array(is_given.cumsum() - 1, mask=~is_given)
-        return records(_columns_from_rows(dicts)).take(place_among_dicts)
+        return record_column(_columns_from_rows(dicts)).take(place_among_dicts)
     if any(isinstance(value, list | tuple) for value in values):
         items_by_row = [value if isinstance(value, list | tuple) else () for value in values]
         segments = Segments.from_sizes([len(items) for items in items_by_row])
         all_items = _column_from_values(list(chain.from_iterable(items_by_row)))
-        return null_unless(is_given, lists(all_items, segments))
+        return null_unless(is_given, list_column(all_items, segments))
     return pa.array(values)

@@ -31,7 +31,7 @@ from streampr.curves.point import OperatingPoint
 from streampr.engine.query import Query
 from streampr.engine.reducers import AccumulatingReducer
 from streampr.engine.scan import Scan
-from streampr.engine.shapes import with_groups
+from streampr.engine.shapes import shape_with_groups
 from streampr.inputs.arrays import Floats
 from streampr.inputs.batch import Checked
 from streampr.inputs.days import DAYS
@@ -179,7 +179,7 @@ class _Folds:
         """Read the log again. See `_FoldCounter` for `large_keys` and `cluster_column`."""
         query = second_pass.query
         self._empty = HistogramPR(_RESOLUTION, **query.template()._rule.settings)
-        reader = with_groups(query, self._empty, second_pass.columns).reader
+        reader = shape_with_groups(query, self._empty, second_pass.columns).reader
         counter = _FoldCounter(reader, GroupedPR(self._empty), large_keys, cluster_column)
         histograms = second_pass.scan.run(counter).pr
         assert isinstance(histograms, GroupedPR)

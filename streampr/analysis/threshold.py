@@ -15,13 +15,13 @@ from streampr.accumulators.classes import MulticlassPR
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.choice import Choices, ClassChoices, ThresholdChoice
 from streampr.analysis.deciding import require_lasting_groups
-from streampr.analysis.doubts import warn_about
+from streampr.analysis.doubts import warn_about_curve
 from streampr.analysis.groups import GroupResults
 from streampr.analysis.macro import ClassCurves
 from streampr.analysis.parts import Parted
 from streampr.analysis.policy import Policy
 from streampr.analysis.prevalence import Shift, as_prevalence
-from streampr.analysis.queries import queries_of
+from streampr.analysis.queries import as_rankings
 from streampr.analysis.question import Question, Refused, asking
 from streampr.analysis.shared_budget import (
     SecondPass,
@@ -32,7 +32,7 @@ from streampr.engine.accumulate import accumulate
 from streampr.engine.query import Query
 from streampr.engine.scan import ScanCounts, scanning
 from streampr.engine.shapes import shape_of
-from streampr.engine.states import has_states, rows_of
+from streampr.engine.states import accumulate_sources, has_states
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.numbers import USUAL_CONFIDENCE
 from streampr.notes import caution
@@ -108,7 +108,7 @@ def choose_threshold(
             require_lasting_groups(query.grouping)
         rows = _read_rows(query, policy, stack, share_budget=share_budget)
         pr = rows.pr
-        if queries_of(pr) is not None:
+        if as_rankings(pr) is not None:
             cause = "The state holds rankings, and a threshold is for rows that are not ranked."
             raise InputError(cause, "Give the logs that it was made from.")
         if pr.classes and (share_budget or prevalence):
@@ -144,12 +144,14 @@ def _read_rows(
     if share_budget:
         require_shareable(policy, query)
     if not share_budget or has_states(query):  # A saved state cannot give its rows again.
-        pr, counts = rows_of(query_with_periods, memory_budget)
+        pr, counts = accumulate_sources(query_with_periods, memory_budget)
         return _CountedRows(pr=pr, counts=counts, second_pass=None)
 
-    scan = stack.enter_context(scanning(query_with_periods, again=True))
+    scan = stack.enter_context(scanning(query_with_periods, needs_several_passes=True))
     shape = shape_of(scan, None, query.template())
-    pr, _ = accumulate(scan, shape.reader, shape.empty, replace(memory_budget, limit=query.bytes))
+    pr, _ = accumulate(
+        scan, shape.reader, shape.empty, replace(memory_budget, limit=query.memory_limit)
+    )
     second_pass = SecondPass(scan=scan, query=query, columns=shape.reader.columns)
     return _CountedRows(pr=pr, counts=scan.counts, second_pass=second_pass)
 
@@ -199,7 +201,9 @@ def _choose_for_two_classes(
     any_group_has_point = group_choices is not None and group_choices.chosen.has_point.any()
     if result.point is None and not any_group_has_point:
         raise InputError(str(result.reason))
-    warn_about(result.curve, result.rows, None if group_choices is None else group_choices.table)
+    warn_about_curve(
+        result.curve, result.rows, None if group_choices is None else group_choices.table
+    )
     return result
 
 
@@ -230,7 +234,7 @@ def _choose_for_each_class(
         first_label = whole.classes.labels[0]
         reason = whole.classes.results_in(0)[first_label].reason
         raise InputError(f"No class can meet the goal. For {shown(first_label)}: {reason}")
-    warn_about(result.curve, result.rows, finest_curves)
+    warn_about_curve(result.curve, result.rows, finest_curves)
     return result
 
 
@@ -238,7 +242,7 @@ def _finish(
     question: Question, result: ThresholdChoice, pr: Accumulator, counts: ScanCounts
 ) -> ThresholdChoice:
     """Add the label rule, origin and notes to a result, and write the files that were asked for."""
-    labels = question.query.rule_over(pr._rule)
+    labels = question.query.override_rule(pr._rule)
     if isinstance(pr._group_template, MulticlassPR):
         labels = replace(labels, pos_label=None)  # Each class is positive in turn.
     decision_path = question.outputs["decision"]
@@ -262,7 +266,7 @@ def _warn_of_missing_thresholds(result: ThresholdChoice) -> None:
                 "none of their rows."
             )
 
-    whole, _ = result.own_row
+    whole, _ = result.answers_and_index
     missing = _count_missing_thresholds(whole)
     if missing:
         rows = f"{missing:,} of the classes" if has_classes else "any row of a new group"

@@ -29,7 +29,7 @@ from streampr.stats.day_scatter import CohortDays
 from streampr.stats.delays import NO_POSITIVES, Delays, Positives
 from streampr.stats.maturity import DelayCounter
 
-_MOST_YOUNG = 200_000
+_MOST_IMMATURE_POSITIVES = 200_000
 """The most immature positives that are kept before they are thinned to half as many.
 
 More would cost memory. Fewer would say less exactly when each range of scores last got a label.
@@ -71,7 +71,7 @@ class YoungRowCounter(AccumulatingReducer):
         self.last_time = -math.inf
         """The time of the newest young row."""
 
-        self.maturity = query.waiting or span
+        self.maturity = query.maturity or span
         """The age from which a row is settled. Without a maturity, that is the span."""
         self.delays = Delays()
         """The delays of the settled positives, which the estimate learns from."""
@@ -176,8 +176,8 @@ class YoungRowCounter(AccumulatingReducer):
         """Keep the positives whose labels have times, and thin all that are kept if too many."""
         with_delays = positives.take(~np.isnan(positives.delays))
         kept = self.immature_positives.plus(with_delays)
-        if len(kept.times) > _MOST_YOUNG:
-            kept = _latest_by_score(kept, range_count=_MOST_YOUNG // 2)
+        if len(kept.times) > _MOST_IMMATURE_POSITIVES:
+            kept = _latest_by_score(kept, range_count=_MOST_IMMATURE_POSITIVES // 2)
         self.immature_positives = kept
 
     def _learn_delays(self, settled: RawBatch) -> None:

@@ -7,7 +7,7 @@ from streampr.accumulators.saving import sole_writer
 from streampr.analysis.outputs import check_outputs
 from streampr.cli.help import Command, Form, HelpOption
 from streampr.engine.query import Query
-from streampr.engine.states import NamedState, merged
+from streampr.engine.states import NamedState, merge_states
 from streampr.inputs.errors import InputError
 from streampr.loading import load_bytes
 from streampr.monitoring.monitor import Monitor
@@ -25,7 +25,7 @@ def _merge(paths: tuple[str, ...], output: str, append: bool, form: Form) -> Non
                 remedy = "To make one from a log, use streampr eval LOG --save STATE."
                 raise InputError(cause, remedy)
         check_outputs({"output": output}, files)
-        state = merged(list(map(_loaded, files)), append=append)
+        state = merge_states(list(map(_loaded, files)), append=append)
         replace_with(state)
     if isinstance(state, Monitor):
         counts = {"waiting": state.waiting}

@@ -53,6 +53,12 @@ def meaning(label: object) -> object:
     return _WORDS.get(value, value) if isinstance(value, str) else value
 
 
+def binary_meaning(value: object) -> object:
+    """Return a label's `meaning` among two classes, where "y" and "n" are 1 and 0 too."""
+    meant = meaning(value)
+    return LETTERS.get(meant, meant)
+
+
 def is_no_label(value: object, log: Log) -> bool:
     """Say whether a value stands for a missing label, by the log's `null_labels` if it has any."""
     null_labels = log.format.null_labels

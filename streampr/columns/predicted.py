@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from streampr.columns.labelling import floats_or_nan
-from streampr.columns.labels import LETTERS, is_no_label, meaning
+from streampr.columns.labels import binary_meaning, is_no_label
 from streampr.columns.values import as_categorical, numbers
 from streampr.inputs.arrays import Array, Bools, first
 from streampr.inputs.batch import MISSING
@@ -49,7 +49,7 @@ class PredictedSeen:
         self.column = raw_batch.names[PREDICTED]
         for value in values[: _MOST_CLASSES + 2]:  # Enough to pass the limit, if one is missing.
             if not is_no_label(value, raw_batch.context.log):
-                self.classes.setdefault(_class_of(value), value)
+                self.classes.setdefault(binary_meaning(value), value)
         self.is_ruled_out |= len(self.classes) > _MOST_CLASSES
 
 
@@ -113,8 +113,8 @@ class Predicted:
                 raise RowError(PREDICTED, first(lacks_class), None, MISSING)
         seen.add(raw_batch, values)
 
-        positive_class = _class_of(self.positive)
-        value_is_positive = np.array([_class_of(value) == positive_class for value in values])
+        positive_class = binary_meaning(self.positive)
+        value_is_positive = np.array([binary_meaning(value) == positive_class for value in values])
         scores = np.where(value_is_positive.take(codes), confidences, 1 - confidences)
         scores[lacks_class] = np.nan
         raw_batch = _without_classes(raw_batch)
@@ -140,7 +140,7 @@ class Predicted:
                 "them does not say what the others were given.",
                 "Have the model write each class's score, and give those as `class_scores=`.",
             )
-        others = seen.classes.keys() - {_class_of(self.positive)}
+        others = seen.classes.keys() - {binary_meaning(self.positive)}
         is_known_negative = self.names_positive or (self.positive == 1 and others <= {0, -1})
         never_positive = len(others) == len(seen.classes)
         # A model may always predict one class, if that class is sure to be the negative one.
@@ -161,11 +161,6 @@ def _read_confidences(raw_batch: RawBatch) -> Array:
         remedy = "If it is the positive class's score, leave out `predicted=`."
         raise RowError(SCORE, row, confidences[row], fault, remedy)
     return confidences
-
-
-def _class_of(value: object) -> object:
-    meant = meaning(value)
-    return LETTERS.get(meant, meant)
 
 
 def _are_no_confidences(scores: Array) -> Bools:

@@ -1,6 +1,6 @@
 """The curves of all rows, estimated from labels that were not a fair sample of them.
 
-`sampling.py` calls `reweighted_table`, and `views.py` gives each estimate in that table as a
+`sampling.py` calls `reweighted_table`, and `conversion.py` gives each estimate in that table as a
 `ReweightedCurve`.
 """
 

@@ -7,11 +7,11 @@ label. An accumulator keeps a `SamplingDesign`, and applies it to its counts whe
 from dataclasses import replace
 from typing import NamedTuple
 
+from streampr.curves.conversion import curve_of
 from streampr.curves.curve import Curve
 from streampr.curves.design import LabelDesign, Treatment
 from streampr.curves.reweighted import reweighted_table
 from streampr.curves.table import CurveTable
-from streampr.curves.views import curve_of
 
 
 class SamplingDesign(NamedTuple):

@@ -24,7 +24,7 @@ from streampr.accumulators.rolling import RollingPR
 from streampr.columns.keys import refusing_ids
 from streampr.columns.rows import RowReader
 from streampr.engine import reducers
-from streampr.engine.budget import Budget, Overflow
+from streampr.engine.budget import MemoryBudget, Overflow
 from streampr.engine.reducers import AccumulatingReducer, RowReducer
 from streampr.engine.scan import Scan
 from streampr.engine.small_batches import with_small_raw_batches_joined
@@ -38,7 +38,7 @@ visits to each group. They also take more memory."""
 
 
 def accumulate(
-    scan: Scan, reader: RowReader, empty: Accumulator, budget: Budget
+    scan: Scan, reader: RowReader, empty: Accumulator, budget: MemoryBudget
 ) -> tuple[Accumulator, RowReader]:
     """Count all rows of a scan.
 
@@ -81,7 +81,7 @@ def accumulate(
 
 
 def _run_first_pass(
-    scan: Scan, reader: RowReader, empty: Accumulator, budget: Budget
+    scan: Scan, reader: RowReader, empty: Accumulator, budget: MemoryBudget
 ) -> "_FirstPass":
     """Run the first pass. If it overflows, run it again from the start, into histograms."""
     try:
@@ -90,7 +90,7 @@ def _run_first_pass(
         curve_count = overflow.curves
     # This is outside the handler, since the exception holds on to all that was counted.
     histograms = budget.fall_back_to_histograms(empty, curve_count)
-    return scan.run(_FirstPass(reader, histograms, Budget(), is_distributed=False))
+    return scan.run(_FirstPass(reader, histograms, MemoryBudget(), is_distributed=False))
 
 
 def _row_counts(totals: Totals) -> tuple[int, int, int]:
@@ -112,7 +112,7 @@ class _FirstPass(AccumulatingReducer):
     """The reducer that counts all rows, and shrinks an exact accumulator that passes its budget."""
 
     def __init__(
-        self, reader: RowReader, empty: Accumulator, budget: Budget, *, is_distributed: bool
+        self, reader: RowReader, empty: Accumulator, budget: MemoryBudget, *, is_distributed: bool
     ) -> None:
         chunk_scores = reducers.CHUNK_SCORES
         if isinstance(empty._curve_template, ExactPR) and not empty.classes:
@@ -177,7 +177,7 @@ class _FirstPass(AccumulatingReducer):
 class _SecondPass(RowReducer[Placed]):
     """The reducer that counts all rows on grids of the positives' scores from the first pass."""
 
-    def __init__(self, reader: RowReader, positives: Accumulator, budget: Budget) -> None:
+    def __init__(self, reader: RowReader, positives: Accumulator, budget: MemoryBudget) -> None:
         super().__init__(reader, budget.chunk_scores(_LONG_CHUNK_FACTOR * reducers.CHUNK_SCORES))
         # A user who keeps a container may go on to merge its groups or its classes.
         is_container = bool(positives._grouping or positives.classes)

@@ -1,8 +1,8 @@
 """The memory budget: how much an exact accumulator may hold, and what replaces it beyond that.
 
-A question states its needs in a `Budget`, and `accumulate.py` consults the budget after each chunk
-of rows. docs/large-logs.md gives the rules as users see them. This has nothing to do with a budget
-of flagged rows, which is `max_flagged`.
+A question states its needs in a `MemoryBudget`, and `accumulate.py` consults the budget after each
+chunk of rows. docs/large-logs.md gives the rules as users see them. This has nothing to do with a
+budget of flagged rows, which is `max_flagged`.
 """
 
 import math
@@ -17,7 +17,7 @@ from streampr.accumulators.footprint import Footprint
 from streampr.accumulators.recount import BYTES_PER_CUT
 from streampr.inputs.errors import InputError, shown
 from streampr.notes import warn
-from streampr.options import DEFAULT_MEMORY, DEFAULT_MEMORY_BYTES
+from streampr.options import DEFAULT_MEMORY, DEFAULT_MEMORY_BYTES, DEFAULT_RESOLUTION
 
 _SMALLEST_LIMIT = 1000
 """The fewest bytes that `memory` may be. A smaller number most likely lacks its unit."""
@@ -25,7 +25,7 @@ _BYTES_PER_RESOLUTION = 4000
 """A histogram's usual size, with its buffer, for each unit of its resolution."""
 _LOWEST_RESOLUTION = 16
 """Many curves get no coarser histograms than this, even if they then do not fit."""
-_HIGHEST_RESOLUTION = 2048
+_HIGHEST_RESOLUTION = DEFAULT_RESOLUTION
 """The default of `HistogramPR`, so that the state merges with those of `--histogram`."""
 _READING_BYTES_PER_POSITIVE = 32
 _READING_BYTES_PER_ROW = 16
@@ -78,7 +78,7 @@ class Overflow(Exception):
 
 
 @dataclass(frozen=True)
-class Budget:
+class MemoryBudget:
     """The memory that an accumulator may take, and the uses that restrict how it may shrink."""
 
     cuts: Sequence[float] = ()

@@ -131,7 +131,7 @@ def _read_columns(
 
     print_parts = []
     parts_by_name: dict[str, list[pa.Array]] = {name: [] for name in names}
-    bytes_left = query.bytes
+    bytes_left = query.memory_limit
     for raw_batch, prints in threads.ahead(identify_rows, raw_batches):
         print_parts.append(prints)
         bytes_left -= _BYTES_PER_ID * raw_batch.rows
@@ -153,7 +153,7 @@ def _read_columns(
 def _require_one_value_for_each_id(columns: ColumnsFromLabels) -> None:
     """Raise if an id has several rows of labels, and those differ in one of the columns."""
     ids = columns.ids
-    first_places = ids.find(ids.prints.take(ids.repeats))
+    first_places = ids.find(ids.fingerprints.take(ids.repeats))
     for name, values in columns.values_by_name.items():
         codes: Array = values.indices.fill_null(-1).to_numpy()
         if (codes[first_places] != codes[ids.repeats]).any():

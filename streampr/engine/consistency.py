@@ -40,7 +40,7 @@ def require_scannable(query: Query) -> None:
     if query.class_scores is not None:
         _require_fit_for_classes(query)
     if query.log.groups.query is not None and query.log.columns.weight is not None:
-        raise weights_in_a_ranking()
+        raise weights_in_a_ranking_error()
     _require_one_treatment_of_unlabelled(query)
     if query.log.columns.multilabel or query.label_columns:
         _require_fit_for_multilabel(query)
@@ -48,7 +48,7 @@ def require_scannable(query: Query) -> None:
         _require_fit_for_predicted_class(query)
 
 
-def weights_in_a_ranking() -> InputError:
+def weights_in_a_ranking_error() -> InputError:
     """Return the error for rows that have weights and are ranked within queries."""
     cause = "In a ranking each row takes one place, so rows can have no weights."
     return InputError(cause, "Leave out `weight=` and `negative_rate=`.")
@@ -70,13 +70,13 @@ def _refuse_uses_of_times(query: Query) -> None:
     remedy = "Name their column with `time=`."
     if log.groups.every is not None:
         raise InputError("Periods are made of the rows' times.", remedy)
-    if query.has_ends:
+    if query.has_time_limits:
         raise InputError("A start and an end apply to the rows' times.", remedy)
     if log.filter.maturity is not None:
         raise InputError("A row's age is counted from its time.", remedy)
     if log.columns.label_time is not None:  # The options below can apply to the labels' times.
         return
-    if query.now is not None:
+    if query.as_of is not None:
         raise InputError("A day can be replayed only from the rows' times.", remedy)
     # A condition may compare any column with a time, and so may have a use for the zone.
     if log.groups.timezone is not None and not query.where.terms:

@@ -145,7 +145,7 @@ def _wait_for(future: "Future") -> bytes:
     try:
         result: bytes = future.result()
     except ImportError as error:
-        cause = f"The cluster's workers cannot run the scan: {error}."
+        cause = f"The cluster's workers cannot read the log: {error}."
         raise InputError(cause, "Install the same version of streampr on every worker.") from None
     except KilledWorker:
         cause = "The cluster's workers died again and again on one task."

@@ -36,13 +36,13 @@ class EarlierNights:
         """Whether the history is from an earlier release, which kept no sample of its positives."""
         return self.origin.is_partial and not self.origin.matching.positives
 
-    def cannot_explain(self, tonight: Unmatched) -> bool:
+    def has_fewer_positives_than(self, tonight: Unmatched) -> bool:
         """Say whether notably more positives are unmatched tonight than the history has counted."""
         # A filtered history has met more positives than it has counted, so its total is no limit.
         if any(scan_record.is_filtered for scan_record in self.origin.scan_records):
             return False
-        excess = tonight.unmatched[Verdict.POSITIVE] - self.totals.positive_rows
-        return bool(excess > MOST_UNMATCHED * tonight.labels[Verdict.POSITIVE])
+        excess = tonight.unmatched_counts[Verdict.POSITIVE] - self.totals.positive_rows
+        return bool(excess > MOST_UNMATCHED * tonight.label_counts[Verdict.POSITIVE])
 
     def matching_with(self, tonight: Matching) -> Matching:
         """Return the matching of all nights, or raise if too many labels have come too late.

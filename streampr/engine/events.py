@@ -63,7 +63,7 @@ def joined_to_itself(query: Query) -> Query:
     if TIME in head:
         join_options |= LogOptions(time=time_column, label_time=named.label_time or time_column)
     joined = query.but(**join_options)
-    joined.labels = logs
+    joined.label_partitions = logs
     joined.term_of_predictions = is_prediction
     return joined
 

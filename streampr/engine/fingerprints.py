@@ -16,7 +16,7 @@ from streampr.inputs.errors import InputError
 from streampr.kernels import id_loops
 from streampr.kernels.plain_ids import mixed
 
-MOST_SHARES = 1 << 10
+MOST_SHARDS = 1 << 10
 """The most shards that ids are split into. Each costs a pass, so beyond it memory is exceeded."""
 _MOST_IDS = 1 << 31
 """The most ids in one table, whose places have to fit in an int32."""
@@ -41,7 +41,7 @@ class Fingerprints(NamedTuple):
     """The low words, as uint32."""
 
     @staticmethod
-    def of(ids: pa.Array) -> "Fingerprints":
+    def from_ids(ids: pa.Array) -> "Fingerprints":
         """Return the fingerprints of unsigned integers or of strings, without nulls.
 
         A string that spells a whole number gets the fingerprint of that number.
@@ -99,7 +99,7 @@ class IdShard(NamedTuple):
     def rest(self, part: "IdShard") -> list["IdShard"]:
         """Return what is left of this shard without `part`, in shards of the size of `part`.
 
-        `part` must have this shard's remainder, as the shard that a `Collector` ends with has.
+        `part` must have this shard's remainder, as the shard that a `ShardCollector` ends with has.
 
         >>> [shard.remainder for shard in IdShard(1, parts=2).rest(IdShard(1, parts=8))]
         [3, 5, 7]
@@ -108,15 +108,15 @@ class IdShard(NamedTuple):
         return [IdShard(remainder, part.parts) for remainder in remainders]
 
 
-class Collector:
+class ShardCollector:
     """Collects columns about the ids of a shard, within a limit of bytes.
 
     Whenever the columns pass the limit, the shard is halved and the other half's rows are dropped.
-    So the caller has to read `share` afterwards, and collect the rest in later passes.
+    So the caller has to read `shard` afterwards, and collect the rest in later passes.
     """
 
-    def __init__(self, share: IdShard, limit: float) -> None:
-        self.share = share
+    def __init__(self, shard: IdShard, limit: float) -> None:
+        self.shard = shard
         """The shard whose rows are all kept."""
         self._byte_limit = limit
         self._columns: list[Array] = []
@@ -131,7 +131,7 @@ class Collector:
     def add(self, *columns: Array) -> None:
         """Add the rows whose ids are in the shard. The first column has the ids' high words."""
         high_words = columns[0]
-        in_shard = self.share.holds(high_words) if self.share.parts > 1 else slice(None)
+        in_shard = self.shard.holds(high_words) if self.shard.parts > 1 else slice(None)
         if not self._columns:
             self._columns = [np.empty(0, column.dtype) for column in columns]
         for place, column in enumerate(columns):
@@ -141,12 +141,12 @@ class Collector:
 
         bytes_per_row = sum(column.itemsize for column in self._columns)
         is_over_limit = self._row_count * bytes_per_row > self._byte_limit
-        if is_over_limit and self.share.parts < MOST_SHARES:
-            self._narrow_to(parts=2 * self.share.parts)
+        if is_over_limit and self.shard.parts < MOST_SHARDS:
+            self._narrow_to(parts=2 * self.shard.parts)
 
-    def merge(self, other: "Collector") -> None:
+    def merge(self, other: "ShardCollector") -> None:
         """Add the rows of a collector that began with the same shard. The smaller shard is kept."""
-        self._narrow_to(parts=other.share.parts)
+        self._narrow_to(parts=other.shard.parts)
         if other._columns:
             self.add(*other._filled_columns())
 
@@ -165,9 +165,9 @@ class Collector:
 
     def _narrow_to(self, parts: int) -> None:
         """Keep only the rows of a shard of so many parts, unless the shard is already as small."""
-        if parts <= self.share.parts:
+        if parts <= self.shard.parts:
             return
-        self.share = self.share._replace(parts=parts)
+        self.shard = self.shard._replace(parts=parts)
         columns = self._filled_columns()
         if columns:
             self._columns = []
@@ -202,7 +202,7 @@ class IdTable:
         if count > _MOST_IDS:
             cause = f"A join cannot hold {count:,} ids at once."
             raise InputError(cause, "Give a lower `memory=`, so that it joins them in parts.")
-        self.prints = prints
+        self.fingerprints = prints
 
         fewest_slots = count * 3 // 2
         # In a sparse table, a search for an id that is absent mostly ends at its first slot.
@@ -215,11 +215,11 @@ class IdTable:
         """The places of the fingerprints that are also at an earlier place."""
 
     def __len__(self) -> int:
-        return len(self.prints.high)
+        return len(self.fingerprints.high)
 
     def find(self, prints: Fingerprints) -> Indices:
         """Return the first place of each fingerprint in the table, or -1 if it is absent."""
-        held = self.prints
+        held = self.fingerprints
         places = np.empty(len(prints.high), np.intp)
         id_loops.find_ids(self._slots, held.high, held.low, prints.high, prints.low, places)
         return places

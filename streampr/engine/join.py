@@ -75,10 +75,10 @@ class Predictions(Protocol):
         """The columns that the filter reads."""
 
     @property
-    def end(self) -> float:
+    def deferred_from(self) -> float:
         """The earliest time whose rows are left for a later night."""
 
-    def run_filtered(self, reducer: AnyReducer) -> AnyReducer:
+    def run_with_where_only(self, reducer: AnyReducer) -> AnyReducer:
         """Pass over the predictions that meet `where`, whatever their times."""
 
     def run_unfiltered(self, reducer: AnyReducer) -> AnyReducer:
@@ -167,7 +167,7 @@ class Join:
         earliest, part_of_shard = self._find_earliest(shard, columns, predictions)
         table = log.load(part_of_shard, self._limit)
         self._summaries[table.shard] = ShardSummary.from_table(table, log)
-        self._expected_labels -= sampled_ids_in(self._expected_labels, table.ids.prints)
+        self._expected_labels -= sampled_ids_in(self._expected_labels, table.ids.fingerprints)
         self._match_unfiltered_if_needed(table, columns, predictions)
         missed = None
         if self._id_columns and self._unmatched_option == "missed":
@@ -196,7 +196,9 @@ class Join:
         if not self._id_columns:
             return None, shard
         identity = {**self._id_columns, **self._group_columns(columns)}
-        suspect_finder = predictions.run_filtered(SuspectFinder(identity, shard, self._limit))
+        suspect_finder = predictions.run_with_where_only(
+            SuspectFinder(identity, shard, self._limit)
+        )
         suspects = suspect_finder.result()
         if not len(suspects):
             return None, suspect_finder.shard
@@ -208,7 +210,7 @@ class Join:
         if time_column is not None:
             compared |= by_role(TIME, time_column)
         finder = EarliestFinder(identity, compared, suspects, self._query.zone)
-        return predictions.run_filtered(finder).result(), suspect_finder.shard
+        return predictions.run_with_where_only(finder).result(), suspect_finder.shard
 
     def _group_columns(self, columns: Roles) -> Roles:
         """Return a reducer's columns of groups, apart from any that are in the id."""
@@ -231,12 +233,12 @@ class Join:
 
         to_read = {**self._id_columns, **group_columns}
         time_column = self._query.log.columns.time
-        if is_kept and predictions.end < math.inf and time_column is not None:
+        if is_kept and predictions.deferred_from < math.inf and time_column is not None:
             to_read |= by_role(TIME, time_column)
-        finder = MatchFinder(to_read, table.ids, predictions.end, self._query.zone)
+        finder = MatchFinder(to_read, table.ids, predictions.deferred_from, self._query.zone)
         finder = predictions.run_unfiltered(finder)
         self._matched_unfiltered[table.shard] = finder.is_matched
-        deferred_sample = np.sort(table.ids.prints.high[finder.is_deferred])[:SAMPLE_SIZE]
+        deferred_sample = np.sort(table.ids.fingerprints.high[finder.is_deferred])[:SAMPLE_SIZE]
         self._deferred_labels = lowest(self._deferred_labels.union(deferred_sample.tolist()))
 
     def _missed_positives(
@@ -289,7 +291,7 @@ class Join:
         if not has_history and not any(is_matched.any() for is_matched in matched_labels.values()):
             self._refuse_disjoint_ids(counts)
 
-        unmatched_count = int(unmatched.unmatched.sum())
+        unmatched_count = int(unmatched.unmatched_counts.sum())
         self._warn_of_left_out(counts, unmatched_count)
         row_counts = {
             "matched": counts.matched,
@@ -314,7 +316,7 @@ class Join:
         if history.lacks_matching:
             # An earlier release kept no sample, so tonight's unmatched positives are taken for
             # labels of its rows, unless they are too many for that.
-            if allows_only_few and history.cannot_explain(tonight):
+            if allows_only_few and history.has_fewer_positives_than(tonight):
                 tonight.require_few(self._label_log, counts.example_ids)
             positives = tonight.matching.positives
             return replace(tonight.matching, matched=positives, unmatched=frozenset())

@@ -15,11 +15,11 @@ import pyarrow.compute as pc
 
 from streampr import threads
 from streampr.columns.labelling import probabilities_in
-from streampr.columns.labels import LETTERS, LabelReader, is_no_label, meaning
+from streampr.columns.labels import LabelReader, binary_meaning, is_no_label, meaning
 from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.times import label_times
 from streampr.columns.values import as_categorical, numbers
-from streampr.engine.fingerprints import Collector, Fingerprints, IdShard, IdTable
+from streampr.engine.fingerprints import Fingerprints, IdShard, IdTable, ShardCollector
 from streampr.engine.row_ids import (
     EXAMPLE_COUNT,
     IdentifiedBatch,
@@ -140,7 +140,7 @@ class LabelLog:
 
     def load(self, shard: IdShard, limit: float) -> LabelTable:
         """Return the labels of a shard or, if they pass `limit` bytes, of a part of that shard."""
-        collector = Collector(shard, limit)
+        collector = ShardCollector(shard, limit)
         numeric_roles = self._collect(collector)
         # The columns come out in the order in which `_collect` put them in.
         prints = Fingerprints(collector.pop(np.uint64), collector.pop(np.uint32))
@@ -149,14 +149,14 @@ class LabelLog:
         numeric_columns = {role: collector.pop(float, np.nan) for role in numeric_roles}
         has_label = numeric_columns.pop(HAS_LABEL, None)
 
-        table = LabelTable(collector.share, IdTable(prints), codes, numeric_columns)
+        table = LabelTable(collector.shard, IdTable(prints), codes, numeric_columns)
         self._merge_repeated_ids(table, times, has_label)
         if times is not None:
             times[times == -np.inf] = np.nan
             table.numeric_columns[ARRIVAL] = times
         return table
 
-    def _collect(self, collector: Collector) -> list[Role]:
+    def _collect(self, collector: ShardCollector) -> list[Role]:
         """Add the log's rows to a collector, and return the roles of their numeric columns."""
         numeric_roles: list[Role] | None = None
         for batch in self._label_batches():
@@ -191,7 +191,7 @@ class LabelLog:
         codes = table.codes
         # `places` lists all rows of the ids that repeat, and `first_places` the first row of each
         # one's id. A first row is listed once for each repeat, which does no harm.
-        first_of_repeats = ids.find(ids.prints.take(ids.repeats)).astype(np.int32)
+        first_of_repeats = ids.find(ids.fingerprints.take(ids.repeats)).astype(np.int32)
         places = np.concatenate([first_of_repeats, ids.repeats])
         first_places = np.tile(first_of_repeats, 2)
         for column in table.numeric_columns.values():
@@ -217,7 +217,7 @@ class LabelLog:
         conflicts = first_places[is_latest & ~agrees]
         if len(conflicts):
             latest_times = np.zeros(len(conflicts)) if times is None else times[conflicts]
-            self._refuse_conflict(ids.prints.take(conflicts), latest_times)
+            self._refuse_conflict(ids.fingerprints.take(conflicts), latest_times)
         if times is not None:
             np.minimum.at(times, first_places[agrees], row_times[agrees])
 
@@ -332,9 +332,8 @@ class LabelLog:
             if is_no_label(value, raw_batch.context.log):
                 code_of_value.append(_UNLABELLED)
                 continue
-            meant = meaning(value)
             next_code = len(self.distinct_labels)
-            code = self._code_by_meaning.setdefault(LETTERS.get(meant, meant), next_code)
+            code = self._code_by_meaning.setdefault(binary_meaning(value), next_code)
             code_of_value.append(code)
             if code == next_code:
                 self.distinct_labels.append(str(value))

@@ -41,8 +41,10 @@ def narrow_state(state: Accumulator, query: Query) -> Accumulator:
     The result is the state itself if the query asks for all of it, under the keys that it has.
     """
     scan_records = [with_current_terms(record) for record in state.origin.scan_records]
-    needs_where = bool(query.where.terms) and not _were_read_with(scan_records, query.meaning)
-    drops_groups = needs_where or query.has_ends
+    needs_where = bool(query.where.terms) and not _were_read_with(
+        scan_records, query.canonical_terms
+    )
+    drops_groups = needs_where or query.has_time_limits
     asked = query.grouping
     if not drops_groups and asked is None:
         return state
@@ -69,13 +71,14 @@ def narrow_state(state: Accumulator, query: Query) -> Accumulator:
     if needs_where:
         keys = _keys_that_pass(keys, saved, query)
     start, end = _asked_times(state, saved, query)
-    if query.has_ends:
+    if query.has_time_limits:
         keys = [key for key in keys if _has_no_time(key) or _starts_within(key, start, end)]
     result = state._regrouped(grouping, _new_keys(keys, by_places, saved, asked))
 
     where = query.log.filter.where if needs_where else ()
     narrowed_records = [
-        _narrowed_record(record, where, query.meaning, start, end) for record in scan_records
+        _narrowed_record(record, where, query.canonical_terms, start, end)
+        for record in scan_records
     ]
     result.origin = replace(
         state.origin,
@@ -134,13 +137,13 @@ def _keys_that_pass(keys: list[_KeyParts], saved: Grouping, query: Query) -> lis
 
 def _asked_times(state: Accumulator, saved: Grouping, query: Query) -> tuple[float, float]:
     """Return the query's start and end in epoch seconds, or raise if either splits a period."""
-    if not query.has_ends:
+    if not query.has_time_limits:
         return -math.inf, math.inf
     periods = _periods_of(saved)
     latest = end_of_last_period(state, query)
     if latest is None:
         latest = -math.inf
-    start, end = query.times_before(latest, periods.zone)
+    start, end = query.time_range_given_latest(latest, periods.zone)
     for time in filter(math.isfinite, (start, end)):
         if periods.start(math.floor(time), local=False).timestamp() != time:
             raise InputError(

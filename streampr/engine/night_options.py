@@ -34,7 +34,7 @@ def with_current_terms(scan_record: ScanRecord) -> ScanRecord:
     if not scan_record.is_partial or not scan_record.where:
         return scan_record
     log = Log((), where=list(scan_record.where), timezone=scan_record.options.get("timezone"))
-    return replace(scan_record, terms=Query(log).meaning)
+    return replace(scan_record, terms=Query(log).canonical_terms)
 
 
 def continued_scan_record(
@@ -125,7 +125,7 @@ def _comparable(name: str, value: str | None) -> str | float | None:
         with suppress(ValueError):
             return float(value)  # A bare number is in seconds.
         with suppress(InputError):
-            return Query(Log((), maturity=value)).waiting
+            return Query(Log((), maturity=value)).maturity
     return value.casefold()
 
 
@@ -157,7 +157,7 @@ def _option_in_words(name: str, value: str | None) -> str:
 
 def _error_if_other_filter(scan_record: ScanRecord, query: Query) -> InputError | None:
     """Return an error unless the night's `where` means the same as the history's."""
-    if scan_record.terms == query.meaning:
+    if scan_record.terms == query.canonical_terms:
         return None
     if not scan_record.where:
         return _refusal("The history was read with no filter.", "Leave out `where=`")
@@ -180,9 +180,9 @@ def _error_if_other_start(scan_record: ScanRecord, query: Query) -> InputError |
 def _error_if_earlier_end(scan_record: ScanRecord, query: Query) -> InputError | None:
     """Return an error if the night would leave out a row that the history has already counted."""
     _, end = query.fixed_times
-    if isinstance(query.now, float):
+    if isinstance(query.as_of, float):
         # A row of exactly this time is mature, and `end` is the first time that is left out.
-        last_mature_time = query.now - query.waiting
+        last_mature_time = query.as_of - query.maturity
         end = min(end, math.nextafter(last_mature_time, math.inf))
     last_times = [file.rows.last for file in scan_record.files if file.rows.has_times]
     last_counted = max(last_times, default=-math.inf)

@@ -19,23 +19,23 @@ from streampr.accumulators.origin import Origin, ScanRecord, in_one_currency
 from streampr.columns.classes import require_clear_numbering
 from streampr.columns.file_rows import RowsByFile
 from streampr.engine.accumulate import accumulate
-from streampr.engine.budget import Budget
+from streampr.engine.budget import MemoryBudget
 from streampr.engine.earlier_nights import EarlierNights
 from streampr.engine.night_options import continued_scan_record, with_current_terms
 from streampr.engine.query import Query
-from streampr.engine.reducers import ReadingOnly
+from streampr.engine.reducers import CheckingReducer
 from streampr.engine.resume import NightFiles, RecognisedFile
 from streampr.engine.scan import Resumption, ScanCounts, scanning
 from streampr.engine.scan_records import scan_record_of
 from streampr.engine.shapes import shape_of
-from streampr.engine.unmatched import IdsAmong
+from streampr.engine.unmatched import PredictedIdFinder
 from streampr.inputs.errors import InputError, listed
 from streampr.inputs.label_sources import LabelsByPosition
 from streampr.notes import note
 from streampr.options import UnlabelledAs
 
 
-def first_night(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
+def first_night(query: Query, budget: MemoryBudget) -> tuple[Accumulator, ScanCounts]:
     """Read the logs into a new accumulator.
 
     Its files are recorded only if the user keeps the accumulator, and so may add later nights.
@@ -48,11 +48,13 @@ def first_night(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
     with scanning(query, Resumption(earlier=EarlierNights(is_kept=budget.is_kept))) as scan:
         shape = shape_of(scan, None, query.template(budget.cuts))
         shape.reader.rows_by_file = None if files is None else _new_rows_by_file(query)
-        pr, reader = accumulate(scan, shape.reader, shape.empty, replace(budget, limit=query.bytes))
+        pr, reader = accumulate(
+            scan, shape.reader, shape.empty, replace(budget, limit=query.memory_limit)
+        )
 
     # Classes that were guessed from the first rows have to fit the labels of the whole log.
-    labels = _classes_with_positives(pr) if shape.guessed else []
-    require_clear_numbering(shape.guessed, labels)
+    labels = _classes_with_positives(pr) if shape.guessed_score_columns else []
+    require_clear_numbering(shape.guessed_score_columns, labels)
 
     if files is not None and reader.rows_by_file is not None:
         files.record_scan(scan, reader.rows_by_file.files)
@@ -72,7 +74,7 @@ class _Night(NamedTuple):
     """Whether the `Matching` in the origin of `pr` is already that of the whole history."""
 
 
-def next_night(query: Query, history: Accumulator, budget: Budget) -> ScanCounts:
+def next_night(query: Query, history: Accumulator, budget: MemoryBudget) -> ScanCounts:
     """Add the logs' new rows to a history. If this raises, the history is as it was."""
     # Options that differ from the history's are refused here, before any file is read.
     continued = continued_scan_record(history, query, found_columns={})
@@ -106,12 +108,14 @@ def _files_counted_under_filter(history: Accumulator, query: Query) -> list[Coun
     """Return the records of the files that a history has counted under the query's `where`."""
     counted: list[CountedFile] = []
     for scan_record in map(with_current_terms, history.origin.scan_records):
-        if scan_record.terms == query.meaning:
+        if scan_record.terms == query.canonical_terms:
             counted += scan_record.files
     return counted
 
 
-def _read_night(query: Query, history: Accumulator, budget: Budget, files: NightFiles) -> _Night:
+def _read_night(
+    query: Query, history: Accumulator, budget: MemoryBudget, files: NightFiles
+) -> _Night:
     """Read the rows that the history has not counted into a new accumulator, and record them."""
     earlier = EarlierNights(
         origin=history.origin,
@@ -123,7 +127,7 @@ def _read_night(query: Query, history: Accumulator, budget: Budget, files: Night
     with scanning(query.but(files.partitions_to_read), resumption) as scan:
         shape = shape_of(scan, history, query.template(budget.cuts))
         # Columns that the user did not name can be compared only once the scan has found them.
-        continued = continued_scan_record(history, query, scan.found)
+        continued = continued_scan_record(history, query, scan.guessed_columns)
         shape.reader.rows_by_file = _new_rows_by_file(query)
         pr, reader = accumulate(scan, shape.reader, shape.empty, budget)
 
@@ -156,13 +160,13 @@ def _joined_origin(history: Origin, night: _Night, query: Query) -> Origin:
     for scan_record in map(with_current_terms, history.scan_records):
         if scan_record == night.continued:
             continue
-        has_same_filter = scan_record.terms == query.meaning
+        has_same_filter = scan_record.terms == query.canonical_terms
         other_records.append(replace(scan_record, files=()) if has_same_filter else scan_record)
     earlier = replace(history, scan_records=tuple(other_records))
     if night.has_whole_matching:
         earlier = replace(earlier, matching=Matching())
     earlier.require_apart(tonight, append=query.log.filter.append)
-    return earlier.plus(tonight).without_old_delays(query.waiting)
+    return earlier.plus(tonight).without_old_delays(query.maturity)
 
 
 def _merge_night(
@@ -210,7 +214,7 @@ def _require_same_labels(
     with scanning(doubtful_query, resumption) as scan:
         reader = shape_of(scan, history, query.template()).reader
         reader.rows_by_file = _new_rows_by_file(query)
-        rows_by_file = scan.run(ReadingOnly(reader)).reader.rows_by_file
+        rows_by_file = scan.run(CheckingReducer(reader)).reader.rows_by_file
     assert rows_by_file is not None
     files.confirm_labels(doubtful, rows_by_file.files)
 
@@ -222,7 +226,7 @@ def _refuse_repeated_missed_positives(query: Query, files: NightFiles) -> None:
     """
     if not files.partitions_to_read and files.has_new_labels:
         cause = "The log of labels has changed, and there are no new predictions."
-    elif query.waiting:
+    elif query.maturity:
         cause = "With a maturity, a night has to list positives that earlier nights have listed."
     else:
         return
@@ -241,11 +245,11 @@ def _ids_in_unread_files(query: Query, files: NightFiles, sought: Ids) -> Ids:
     if not unread:
         return frozenset()
     # A maturity becomes 0 and not None, as a query may be refused for having none.
-    maturity = 0 if query.waiting else query.log.filter.maturity
+    maturity = 0 if query.maturity else query.log.filter.maturity
     at_any_time = query.but(unread, since=None, until=None, as_of=None, maturity=maturity)
     prediction_id_columns, _ = query.id_columns
     with scanning(at_any_time) as scan:
-        return scan.run_unfiltered(IdsAmong(prediction_id_columns, sought)).found
+        return scan.run_unfiltered(PredictedIdFinder(prediction_id_columns, sought)).with_prediction
 
 
 def _classes_with_positives(pr: Accumulator) -> list[object]:

@@ -35,7 +35,7 @@ _CLASS_OPTIONS = "class_scores", "multilabel", "pos_label"
 """The options that a query loses when it is narrowed to one class."""
 
 
-def about_one_class(query: Query) -> Query:
+def narrow_to_one_class(query: Query) -> Query:
     """Turn a query with `class_scores` and `pos_label` into a query of that one class's scores.
 
     Any other query is returned as it is.

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from streampr import threads
 from streampr.columns import lists
-from streampr.columns.labels import LETTERS, is_no_label, meaning
+from streampr.columns.labels import binary_meaning, is_no_label
 from streampr.columns.predicted import Predicted, PredictedSeen
 from streampr.columns.values import as_categorical, numbers
 from streampr.engine.columns_from_queries import (
@@ -58,7 +58,7 @@ _QUERY_ROLE = GROUP
 """The role under which search queries are read here. A scan's groups all have a position."""
 
 
-class LogByIds(NamedTuple):
+class LogToLoad(NamedTuple):
     """Says which log `LogLoader` is to load, and which of its columns."""
 
     title: str
@@ -74,10 +74,10 @@ class LogByIds(NamedTuple):
 
 
 @dataclass(frozen=True)
-class HeldLog:
+class LoadedLog:
     """A log's ids, scores and labels in memory, in the order of its rows that have an id."""
 
-    source: LogByIds
+    source: LogToLoad
     ids: IdTable
     scores: list[Array]
     """An array for each column of scores."""
@@ -114,7 +114,7 @@ class LogLoader:
         self._bytes_left = limit
         self._code_by_label: dict[object, int] = {}
 
-    def load(self, source: LogByIds) -> HeldLog:
+    def load(self, source: LogToLoad) -> LoadedLog:
         """Read a log into memory. Raise if it does not fit, or if its scores are unusable."""
         source = source._replace(labels=self._label_columns_in(source))
         predicted = source.predicted
@@ -140,7 +140,7 @@ class LogLoader:
         if predicted is not None:
             predicted.verify(predicted_seen)
 
-        log = HeldLog(
+        log = LoadedLog(
             source=source,
             ids=IdTable(concatenate_prints(print_parts)),
             scores=[np.concatenate(parts) for parts in zip(*score_parts, strict=True)],
@@ -154,7 +154,7 @@ class LogLoader:
             )
         return log
 
-    def _label_columns_in(self, source: LogByIds) -> Roles:
+    def _label_columns_in(self, source: LogToLoad) -> Roles:
         """Return the names of the columns of labels that a log really has.
 
         Its scores and predicted classes are not labels, though a submission may call them "target".
@@ -193,8 +193,8 @@ class LogLoader:
         values, value_of_row = as_categorical(raw_batch.columns[role], role)
         code_of_value = []
         for value in values:
-            meant = None if is_no_label(value, raw_batch.context.log) else meaning(value)
-            code_of_value.append(self._code_of(LETTERS.get(meant, meant)))
+            meant = None if is_no_label(value, raw_batch.context.log) else binary_meaning(value)
+            code_of_value.append(self._code_of(meant))
         return np.array(code_of_value, np.int32).take(value_of_row)
 
     def _code_of(self, label: object) -> int:
@@ -212,7 +212,7 @@ class LogLoader:
 
 
 def _read_with_ids(
-    source: LogByIds, columns: Roles, *, has_tags: bool = False
+    source: LogToLoad, columns: Roles, *, has_tags: bool = False
 ) -> Iterator[IdentifiedBatch]:
     """Yield a log's rows that have an id, with their ids and these other columns."""
     partitions_with_rows: set[str] = set()
@@ -222,22 +222,22 @@ def _read_with_ids(
     remark_on_blanks(source.partitions, partitions_with_rows)
 
 
-def require_distinct_ids(log: HeldLog) -> None:
+def require_distinct_ids(log: LoadedLog) -> None:
     """Raise if a log has an id twice, as its rows could then not be paired."""
     if len(log.ids.repeats):
         remedy = "Name all the columns that tell its rows apart, as in `id=query,doc`."
         raise log.error_at(log.ids.repeats.item(0), "is also in an earlier row", remedy)
 
 
-def require_same_ids(first_log: HeldLog, other: HeldLog) -> None:
+def require_same_ids(first_log: LoadedLog, other: LoadedLog) -> None:
     """Raise if either log has an id that the other lacks."""
     _require_ids_in(first_log, other)
     _require_ids_in(other, first_log)
 
 
-def _require_ids_in(log: HeldLog, other: HeldLog) -> None:
+def _require_ids_in(log: LoadedLog, other: LoadedLog) -> None:
     """Raise unless every id of `log` is also in `other`."""
-    is_absent = other.ids.find(log.ids.prints) < 0
+    is_absent = other.ids.find(log.ids.fingerprints) < 0
     if is_absent.any():
         count = np.count_nonzero(is_absent)
         raise log.error_at(
@@ -248,19 +248,19 @@ def _require_ids_in(log: HeldLog, other: HeldLog) -> None:
         )
 
 
-def warn_if_disjoint(first_log: HeldLog, other: HeldLog) -> None:
+def warn_if_disjoint(first_log: LoadedLog, other: LoadedLog) -> None:
     """Warn if two rankings have no id in common. Rankers differ, but hardly in every document."""
-    if (first_log.ids.find(other.ids.prints) < 0).all():
+    if (first_log.ids.find(other.ids.fingerprints) < 0).all():
         caution(
             f"No id is in both {first_log.source.title} and {other.source.title}, so each counts "
             "as having missed all that the other retrieved. Check that they spell their ids alike."
         )
 
 
-def require_same_labels(earlier: HeldLog, later: HeldLog) -> None:
+def require_same_labels(earlier: LoadedLog, later: LoadedLog) -> None:
     """Raise if two logs give an id different labels. A missing label differs from none."""
     for role in earlier.labels.keys() & later.labels.keys():
-        places = earlier.ids.find(later.ids.prints)
+        places = earlier.ids.find(later.ids.fingerprints)
         # An id that the earlier log lacks has the place -1, and so gets the appended code.
         earlier_codes = np.append(earlier.labels[role], _NO_LABEL)[places]
         later_codes = later.labels[role]
@@ -279,7 +279,7 @@ def require_same_labels(earlier: HeldLog, later: HeldLog) -> None:
 class PairedLogs:
     """The `Partition` that has each id of the models' logs once, with every model's scores."""
 
-    logs: Sequence[HeldLog]
+    logs: Sequence[LoadedLog]
     """A log for each model."""
     lowest_score: float | None
     """In rankings, the score of an id that a model did not retrieve. None if all have all ids."""
@@ -338,7 +338,7 @@ class PairedLogs:
             raw_batch = replace(raw_batch, columns=columns, names=names)
             yield IdentifiedBatch(raw_batch, prints.take(rows))
 
-    def _columns_lacking_in(self, log: HeldLog, wanted: Roles) -> ColumnsFromQueries | None:
+    def _columns_lacking_in(self, log: LoadedLog, wanted: Roles) -> ColumnsFromQueries | None:
         """Return the first log's values, by search query, in the columns that a later log lacks."""
         others = without_kind(wanted, ColumnKind.SCORE, ColumnKind.LABEL, ColumnKind.ID)
         lacking = {

@@ -56,13 +56,11 @@ from streampr.inputs.roles import (
     by_role,
 )
 from streampr.inputs.times import as_duration
-from streampr.options import ColumnName, LogOptions
+from streampr.options import DEFAULT_RESOLUTION, ColumnName, LogOptions
 from streampr.sources.files import File
 from streampr.sources.log import Log
 from streampr.sources.raw_batches import Partition
 
-_DEFAULT_RESOLUTION = 2048
-"""The resolution of a histogram if the options give none. It is the default of `HistogramPR`."""
 _ZERO_DURATION = re.compile(r"[0.:]+ *[a-z]*")
 """Matches the ways to write no time at all, such as "0", "0d" and "0:00:00"."""
 
@@ -90,17 +88,17 @@ class Query:
         self.term_of_predictions: str | None = None
         """In a log of events, the term of `where` that tells predictions from labels."""
         self.chosen_class: object = None
-        """The class that `about_one_class` has narrowed a query of several classes to, if any."""
+        """The class that `narrow_to_one_class` has chosen of a query's several classes, if any."""
         self.zone = as_zone(log.groups.timezone)
         self.grouping = _grouping_of(log, self.zone)
         self.where = _parse_conditions(log.filter.where, self.zone)
         self.since = self._parse_moment(log.filter.since, "start")
         self.until = self._parse_moment(log.filter.until, "end")
-        self.waiting = _maturity_in_seconds(log.filter.maturity)
+        self.maturity = _maturity_in_seconds(log.filter.maturity)
         """The option `maturity` in seconds, or 0 if it is not given."""
-        self.now = self._parse_moment(log.filter.as_of, "day to replay")
+        self.as_of = self._parse_moment(log.filter.as_of, "day to replay")
         """The option `as_of`. `Scan.as_of` has the moment that a scan really uses."""
-        self.bytes = as_bytes(log.resources.memory)
+        self.memory_limit = as_bytes(log.resources.memory)
         """The option `memory` in bytes, or infinity if there is no limit."""
         if log.resources.threads is not None:
             as_count(log.resources.threads, "number of threads", 1, threads.MAX_THREADS)
@@ -135,21 +133,23 @@ class Query:
         """Return a query with exactly these options, which does not list the files again."""
         query = Query(Log.of((), options))
         query.partitions = self.partitions
-        is_still_joined = self.labels and not isinstance(query.log.label_source, LabelsInLog)
-        query.labels = self.labels if is_still_joined else []
+        is_still_joined = self.label_partitions and not isinstance(
+            query.log.label_source, LabelsInLog
+        )
+        query.label_partitions = self.label_partitions if is_still_joined else []
         query.accumulators = self.accumulators
         query.title = self.title
         query.term_of_predictions = self.term_of_predictions
         query.chosen_class = self.chosen_class
         return query
 
-    def with_labels_of(self, rule: LabelRule) -> "Query":
+    def with_label_rule(self, rule: LabelRule) -> "Query":
         """Return a query that takes from an accumulator's rule the label options that it lacks.
 
         Only a join needs this, as it judges the labels by the query's options. A query without a
         log of labels is returned as it is.
         """
-        if not self.labels:
+        if not self.label_partitions:
             return self
         given = self.log.meaning
         return self.but(
@@ -171,21 +171,23 @@ class Query:
         return partitions_in(self.log)
 
     @cached_property
-    def labels(self) -> list[Partition]:
+    def label_partitions(self) -> list[Partition]:
         """The partitions of `labels=` or `positives=`. Empty if the sources are only states."""
         return label_partitions_of(self.log) if without_states(self.partitions) else []
 
     @property
     def files(self) -> list[File]:
         """The files of the predictions, and then the files of the labels."""
-        return [part for part in (*self.partitions, *self.labels) if isinstance(part, File)]
+        return [
+            part for part in (*self.partitions, *self.label_partitions) if isinstance(part, File)
+        ]
 
     @property
     def is_joined_to_itself(self) -> bool:
         """Whether the labels are joined from the predictions' files, as in a log of events."""
         if self.term_of_predictions is not None:
             return True
-        label_paths = {part.path for part in self.labels if isinstance(part, File)}
+        label_paths = {part.path for part in self.label_partitions if isinstance(part, File)}
         return any(isinstance(part, File) and part.path in label_paths for part in self.partitions)
 
     @cached_property
@@ -195,7 +197,7 @@ class Query:
 
     # The accumulator.
 
-    def rule_over(self, rule: LabelRule) -> LabelRule:
+    def override_rule(self, rule: LabelRule) -> LabelRule:
         """Return `rule`, overridden by whatever the options say about labels and scores."""
         given = self.log.meaning
         pos_label = _option_or_default(given.pos_label, rule.pos_label)
@@ -220,12 +222,12 @@ class Query:
                 for labels. If they ask for a histogram, only that rule is taken from it.
         """
         template = ExactPR() if given is None else as_template(given)
-        rule_settings = self.rule_over(template._rule).settings
+        rule_settings = self.override_rule(template._rule).settings
         if not self.log.resources.is_binned:
             return template._empty_copy(**rule_settings)
         resolution = self.log.resources.resolution
         if resolution is None:
-            resolution = _DEFAULT_RESOLUTION
+            resolution = DEFAULT_RESOLUTION
         return HistogramPR(resolution, cuts, **rule_settings)
 
     # The columns.
@@ -297,7 +299,7 @@ class Query:
         return _parse_conditions([] if term is None else [term], self.zone)
 
     @cached_property
-    def meaning(self) -> tuple[str, ...]:
+    def canonical_terms(self) -> tuple[str, ...]:
         """The terms of `where` in their canonical spelling, by which two filters are compared."""
         if not self.where.terms:
             return ()
@@ -309,10 +311,12 @@ class Query:
     @property
     def is_filtered(self) -> bool:
         """Whether `where`, `since`, `until`, `maturity` or `as_of` may leave out some rows."""
-        return bool(self.where.terms or self.has_ends or self.waiting or self.now is not None)
+        return bool(
+            self.where.terms or self.has_time_limits or self.maturity or self.as_of is not None
+        )
 
     @property
-    def has_ends(self) -> bool:
+    def has_time_limits(self) -> bool:
         """Whether `since` or `until` is given."""
         return self.since is not None or self.until is not None
 
@@ -328,7 +332,7 @@ class Query:
         end = self.until if isinstance(self.until, float) else math.inf
         return TimeRange(start, end)
 
-    def times_before(self, latest: float, zone: tzinfo = UTC) -> TimeRange:
+    def time_range_given_latest(self, latest: float, zone: tzinfo = UTC) -> TimeRange:
         """Return `since` and `until`, with any duration counted back from the time `latest`."""
         start = -math.inf if self.since is None else as_seconds(self.since, latest, zone)
         end = math.inf if self.until is None else as_seconds(self.until, latest, zone)
@@ -351,7 +355,7 @@ class Query:
     @property
     def labels_may_change(self) -> bool:
         """Whether a later run could give a row another label. A maturity says that it will not."""
-        labels_can_arrive_later = bool(self.labels) or self.now is not None
+        labels_can_arrive_later = bool(self.label_partitions) or self.as_of is not None
         return labels_can_arrive_later and self.log.filter.maturity is None
 
     @property

@@ -79,9 +79,9 @@ def _with_quantile_edges(query: Query, stack: ExitStack) -> Query:
     if not without_edges:
         return query
     # The question reads the log again after this pass, so any pipe is first copied to a file.
-    labels = rereadable(query.labels, stack)
+    labels = rereadable(query.label_partitions, stack)
     query = query.but(rereadable(query.partitions, stack))
-    query.labels = labels
+    query.label_partitions = labels
     with scanning(query, Resumption(is_quiet=True)) as scan:
         columns = by_role(GROUP, [ranges.column for ranges in without_edges])
         samples = scan.run_without_labels(_ColumnSampler(columns)).samples

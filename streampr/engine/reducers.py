@@ -118,7 +118,7 @@ class AccumulatingReducer(RowReducer[Prepared]):
         self.pr._add_without_rollback(prepared)
 
 
-class ReadingOnly(RowReducer[None]):
+class CheckingReducer(RowReducer[None]):
     """A reducer that only checks the rows, for a caller that wants what the `reader` records."""
 
     def prepare(self, chunk: list[Checked]) -> None:

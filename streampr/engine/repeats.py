@@ -25,7 +25,7 @@ from streampr.columns.keys import keys_in
 from streampr.columns.labelling import floats_or_nan
 from streampr.columns.times import instants
 from streampr.columns.values import numbers
-from streampr.engine.fingerprints import MOST_SHARES, Collector, Fingerprints, IdShard, IdTable
+from streampr.engine.fingerprints import MOST_SHARDS, Fingerprints, IdShard, IdTable, ShardCollector
 from streampr.engine.row_ids import IdentifiedBatch, id_at, identify_rows
 from streampr.inputs.arrays import Array, Bools, Floats, Indices, first
 from streampr.inputs.errors import InputError, shown
@@ -39,7 +39,7 @@ _NO_TIME = 1e300
 the time of a row that lacks a score."""
 _FEWEST_ROWS_TO_THIN = 1 << 20
 """Rows pile up to at least so many before they are thinned. Fewer would mean more sorts."""
-_SHARD_BITS = np.uint64(MOST_SHARES - 1)
+_SHARD_BITS = np.uint64(MOST_SHARDS - 1)
 """The bits of a fingerprint's high word that say which shard its id is in."""
 
 
@@ -58,7 +58,7 @@ def prints_with_groups(raw_batch: RawBatch, prints: Fingerprints) -> Fingerprint
         return prints
     keys, key_of_row = combined(key_columns)
     key_texts = pa.array(map(ascii, keys), pa.string())
-    group_prints = Fingerprints.of(key_texts).take(key_of_row)
+    group_prints = Fingerprints.from_ids(key_texts).take(key_of_row)
     return Fingerprints(
         high=prints.high ^ (group_prints.high & ~_SHARD_BITS), low=prints.low ^ group_prints.low
     )
@@ -70,12 +70,12 @@ class SuspectFinder:
     def __init__(self, columns: Roles, shard: IdShard, limit: float) -> None:
         """Start without rows. `columns` are the id's and the groups', and `limit` is in bytes."""
         self.columns = columns
-        self._collector = Collector(shard, limit)
+        self._collector = ShardCollector(shard, limit)
 
     @property
     def shard(self) -> IdShard:
         """The shard that was asked for, or the part of it that has fitted in the limit."""
-        return self._collector.share
+        return self._collector.shard
 
     def add(self, raw_batches: Iterable[RawBatch]) -> None:
         def prints_of(raw_batch: RawBatch) -> Fingerprints:

@@ -1,7 +1,7 @@
 """`replay`, which streams a log into an accumulator, and the two steps that it consists of.
 
-`settled` completes a query after a look at its logs, and `add_logs` counts the rows. The questions
-take the same two steps, through `analysis/question.py` and `states.py`.
+`resolve_query` completes a query after a look at its logs, and `add_logs` counts the rows. The
+questions take the same two steps, through `analysis/question.py` and `states.py`.
 """
 
 from contextlib import ExitStack
@@ -11,15 +11,15 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.origin import NO_ORIGIN
 from streampr.accumulators.rolling import RollingPR
 from streampr.engine.accumulate import accumulate
-from streampr.engine.budget import Budget
+from streampr.engine.budget import MemoryBudget
 from streampr.engine.consistency import require_scannable
 from streampr.engine.earlier_nights import EarlierNights
 from streampr.engine.events import joined_to_itself
 from streampr.engine.nights import first_night, next_night
-from streampr.engine.one_class import about_one_class
-from streampr.engine.queries import with_query_in_id
+from streampr.engine.one_class import narrow_to_one_class
 from streampr.engine.query import Query
 from streampr.engine.ranges import with_ranges
+from streampr.engine.ranking_ids import with_query_in_id
 from streampr.engine.scan import Resumption, ScanCounts, scanning
 from streampr.engine.shapes import require_fit, shape_of
 from streampr.inputs.keys import Grouping
@@ -48,12 +48,12 @@ def replay(
     """
     with ExitStack() as stack:
         saved = into._grouping if isinstance(into, Accumulator) else None
-        query = settled(Query(Log(source, **options)), stack, saved)
-        pr, _counts = add_logs(query, into, Budget(is_kept=True))
+        query = resolve_query(Query(Log(source, **options)), stack, saved)
+        pr, _counts = add_logs(query, into, MemoryBudget(is_kept=True))
         return pr
 
 
-def settled(query: Query, stack: ExitStack, saved: Grouping | None = None) -> Query:
+def resolve_query(query: Query, stack: ExitStack, saved: Grouping | None = None) -> Query:
     """Return the query with the options filled in that depend on what its logs contain.
 
     Those are the scores of a single class, the join of a log of events, the id of a ranking, and
@@ -64,14 +64,14 @@ def settled(query: Query, stack: ExitStack, saved: Grouping | None = None) -> Qu
         stack: Keeps the copy of a pipe, if finding quantiles has to read the pipe.
         saved: The groups of the state that the rows will be added to, whose edges are reused.
     """
-    query = about_one_class(query)
+    query = narrow_to_one_class(query)
     query = joined_to_itself(query)
     query = with_query_in_id(query)
     return with_ranges(query, stack, saved)
 
 
 def add_logs(
-    query: Query, into: Accumulator | None, budget: Budget
+    query: Query, into: Accumulator | None, budget: MemoryBudget
 ) -> tuple[Accumulator, ScanCounts]:
     """Add to `into` the rows that it has not yet counted. After an error, it has none of them.
 
@@ -82,7 +82,7 @@ def add_logs(
     if into is None:
         return first_night(query, budget)
     require_fit(query, into)
-    query = query.with_labels_of(into._rule)
+    query = query.with_label_rule(into._rule)
     if isinstance(into._curve_template, RollingPR):
         counts = _add_to_rolling_window(query, into, budget)
     else:
@@ -90,7 +90,7 @@ def add_logs(
     return into, counts
 
 
-def _add_to_rolling_window(query: Query, into: Accumulator, budget: Budget) -> ScanCounts:
+def _add_to_rolling_window(query: Query, into: Accumulator, budget: MemoryBudget) -> ScanCounts:
     """Add all rows in the order of the log. A rolling window keeps no record of counted files."""
     resumption = Resumption(earlier=EarlierNights(totals=into._totals))
     with scanning(query, resumption, ordered=True) as scan:

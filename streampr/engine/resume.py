@@ -255,7 +255,7 @@ class NightFiles:
         """Whether some of tonight's labels are in a new file, a changed file or a data frame."""
         return any(
             not isinstance(labels, File) or stamp_of(labels) not in self._earlier_label_files
-            for labels in self._query.labels
+            for labels in self._query.label_partitions
         )
 
     def with_doubtful_labels(self, counted: Sequence[RecognisedFile]) -> list[RecognisedFile]:
@@ -304,7 +304,9 @@ class NightFiles:
                 )
 
     def _tonights_label_stamps(self) -> list[Stamp]:
-        return [stamp_of(labels) for labels in self._query.labels if isinstance(labels, File)]
+        return [
+            stamp_of(labels) for labels in self._query.label_partitions if isinstance(labels, File)
+        ]
 
     def _are_labels_only_added(self) -> bool:
         """Say whether tonight's labels can only add to the earlier labels, and change none.
@@ -313,7 +315,7 @@ class NightFiles:
         later label wins.
         """
         stamps = self._tonights_label_stamps()
-        are_all_files = len(stamps) == len(self._query.labels)
+        are_all_files = len(stamps) == len(self._query.label_partitions)
         earlier_by_path = {stamp.path: stamp for stamp in self._earlier_label_files}
         are_unchanged = all(earlier_by_path.get(stamp.path, stamp) == stamp for stamp in stamps)
         return are_all_files and are_unchanged and self._query.log.columns.label_time is None
@@ -344,7 +346,7 @@ class NightFiles:
     def record_scan(self, scan: Scan, rows_by_name: Mapping[str, FileRows]) -> None:
         """Record what a scan has counted, or raise if the history could not then equal one run."""
         unclaimed = self._unclaimed_places()
-        self._refuse_rows_left_behind(unclaimed, scan.end)
+        self._refuse_rows_left_behind(unclaimed, scan.deferred_from)
         rows_of_new_files = {
             name: rows for name, rows in rows_by_name.items() if name not in self._places_by_name
         }
@@ -359,7 +361,7 @@ class NightFiles:
                 record = self._records[place].followed_by(record)
                 replaced_places.add(place)
             self._records.append(record)
-        for name in set(scan.with_later_rows) - self._listed.keys():
+        for name in set(scan.partitions_with_deferred_rows) - self._listed.keys():
             self._records.append(_record_of_waiting_frame(scan, name))
         self._records = [
             record for place, record in enumerate(self._records) if place not in replaced_places
@@ -496,7 +498,7 @@ def _digest_of_labels(query: Query) -> str | None:
     if not query.labels_may_change:
         return None
     versions: list[Stamp | uuid.UUID] = []
-    for labels in query.labels:
+    for labels in query.label_partitions:
         if isinstance(labels, File) and labels.modified:
             versions.append(stamp_of(labels))
         else:  # Nothing shows whether it has changed, so it differs on every night.

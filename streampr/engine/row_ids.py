@@ -54,7 +54,7 @@ def identify_rows(raw_batch: RawBatch, *, may_lack_id: bool = False) -> Identifi
     if not has_id.all():
         id_parts = (ids.filter(has_id) for ids in id_parts)
         raw_batch = raw_batch.take(np.flatnonzero(has_id))
-    prints = reduce(Fingerprints.followed_by, map(Fingerprints.of, id_parts))
+    prints = reduce(Fingerprints.followed_by, map(Fingerprints.from_ids, id_parts))
     return IdentifiedBatch(raw_batch, prints)
 
 

@@ -113,25 +113,31 @@ def scanning(
     query: Query,
     resumption: Resumption = Resumption(),  # noqa: B008 (it is immutable)
     *,
-    again: bool = False,
+    needs_several_passes: bool = False,
     ordered: bool = False,
-    aged: bool = False,
+    needs_ages: bool = False,
 ) -> Iterator["Scan"]:
     """Yield a scan, and keep its threads, its cluster and its temporary files for the block.
 
     Args:
         query: The log and its options.
         resumption: What the state that the rows will be added to already holds.
-        again: Whether the caller needs several passes. A pipe is then first copied to a file.
+        needs_several_passes: If so, a pipe is first copied to a file.
         ordered: Whether the rows must come in the order of the log. The scan then uses no cluster,
             and a join holds all its ids at once.
-        aged: Whether the caller needs the rows' ages. `Scan.as_of` is then found even if no option
-            calls for it.
+        needs_ages: If so, `Scan.as_of` is found even if no option calls for it.
     """
     require_scannable(query)
     with ExitStack() as stack:
         stack.enter_context(threads.using(query.log.resources.threads))
-        yield Scan(query, resumption, stack, again=again, ordered=ordered, aged=aged)
+        yield Scan(
+            query,
+            resumption,
+            stack,
+            needs_several_passes=needs_several_passes,
+            ordered=ordered,
+            needs_ages=needs_ages,
+        )
 
 
 class Scan:
@@ -143,9 +149,9 @@ class Scan:
         resumption: Resumption,
         stack: ExitStack,
         *,
-        again: bool,
+        needs_several_passes: bool,
         ordered: bool,
-        aged: bool,
+        needs_ages: bool,
     ) -> None:
         """Prepare the passes, which may take a pass over the times. Callers use `scanning`."""
         self.query = query
@@ -155,11 +161,11 @@ class Scan:
         self._partitions = query.partitions
         client = stack.enter_context(connected(query.log.resources.client))
         self._executor = None if ordered else _executor_for(query.partitions, client)
-        labels = rereadable(query.labels, stack)
-        has_fixed_as_of = isinstance(query.now, float)
-        must_find_as_of = not has_fixed_as_of and bool(aged or query.waiting or query.now)
+        labels = rereadable(query.label_partitions, stack)
+        has_fixed_as_of = isinstance(query.as_of, float)
+        must_find_as_of = not has_fixed_as_of and bool(needs_ages or query.maturity or query.as_of)
         must_find_latest = query.counts_back or must_find_as_of
-        if again or labels or must_find_latest:
+        if needs_several_passes or labels or must_find_latest:
             self._partitions = rereadable(query.partitions, stack)
         self._columns_from_labels = None
         if labels:
@@ -177,8 +183,8 @@ class Scan:
             latest = self._find_latest_times(labels, for_ages=must_find_as_of)
         self.as_of = math.inf
         """The moment that labels are known until, and that the rows' ages are counted to."""
-        if query.now is not None:
-            self.as_of = as_seconds(query.now, latest.row_or_label)
+        if query.as_of is not None:
+            self.as_of = as_seconds(query.as_of, latest.row_or_label)
         elif must_find_as_of:
             self.as_of = latest.row_or_label
         self._latest_row = latest.row
@@ -190,12 +196,12 @@ class Scan:
 
         self._join = None
         if labels:
-            memory = math.inf if ordered else query.bytes  # Shards would reorder the rows.
+            memory = math.inf if ordered else query.memory_limit  # Shards would reorder the rows.
             history = resumption.earlier
             self._join = Join(query, labels, as_of=self.as_of, memory=memory, history=history)
 
         # What `peek`, `run` and `verify` fill in.
-        self.found: dict[str, str] = {}
+        self.guessed_columns: dict[str, str] = {}
         """The columns that `peek` guessed by their customary names, by the option for each."""
         self.counts = ScanCounts()
         self._peeked_pass: _LocalPass | None = None
@@ -225,7 +231,7 @@ class Scan:
         return self._filter.columns
 
     @property
-    def end(self) -> float:
+    def deferred_from(self) -> float:
         """The earliest time whose rows are too late, or too young, to be counted."""
         first_immature = math.nextafter(self._filter.mature_until, math.inf)
         return min(self._filter.until, first_immature)
@@ -254,7 +260,9 @@ class Scan:
             self._peeked_pass = _LocalPass(from_the_start, findings)
         if head is None:
             return Peek(columns, head=None)
-        self.found = {str(role): head.names[role] for role, name in columns.items() if name is None}
+        self.guessed_columns = {
+            str(role): head.names[role] for role, name in columns.items() if name is None
+        }
         return Peek({role: head.names[role] for role in columns}, head)
 
     def run(self, reducer: AnyReducer, *, unsettled: bool = False) -> AnyReducer:
@@ -268,8 +276,8 @@ class Scan:
             unsettled: Whether to include the immature rows, and to count rows without a label as
                 negatives, for a question that estimates their outcomes.
         """
-        if isinstance(reducer, RowReducer) and self.query.waiting and not unsettled:
-            reducer.reader.watch_delays(self.query.waiting, self.as_of, self.query.zone)
+        if self.query.maturity and not unsettled:
+            self._watch_delays(reducer)
         pipeline = self._pipeline_for_cluster(reducer.columns, unsettled)
         if pipeline is not None:
             reducer, findings = self._run_pipeline(reducer, pipeline)
@@ -281,13 +289,18 @@ class Scan:
             self._finish_first_run(findings)
         return reducer
 
+    def _watch_delays(self, reducer: object) -> None:
+        """Have a reducer's reader, if it has one, record the delays that `verify` judges."""
+        if isinstance(reducer, RowReducer):
+            reducer.reader.watch_delays(self.query.maturity, self.as_of, self.query.zone)
+
     # Passes over the predictions alone.
 
     def run_without_labels(self, reducer: AnyReducer) -> AnyReducer:
         """Pass over the predictions that pass the whole filter."""
         return self._run_predictions(reducer, self._filter)
 
-    def run_filtered(self, reducer: AnyReducer) -> AnyReducer:
+    def run_with_where_only(self, reducer: AnyReducer) -> AnyReducer:
         """Pass over the predictions that meet `where`, whatever their times."""
         return self._run_predictions(reducer, self._filter_by(self.query.where))
 
@@ -317,7 +330,7 @@ class Scan:
         if self.query.log.filter.unlabelled is None and not earlier.negative_rows:
             unlabelled = self.counts.join["unlabelled"] if self.counts.join else None
             reader.refuse_only_positives(unlabelled)
-        is_score_guessed = "score" in self.found
+        is_score_guessed = "score" in self.guessed_columns
         if is_score_guessed and not (earlier.positive_rows or earlier.negative_rows):
             reader.refuse_hard_predictions()
         if reader.late_labels is not None:
@@ -327,14 +340,14 @@ class Scan:
                 # Each period has figures of its own, and the newest lacks the most labels.
                 period_length = reader.keys.periods.longest
             all_delays = (*self.resumption.earlier.origin.delays, *self._delays)
-            refuse_short_maturity(all_delays, self.query.waiting, period_length)
+            refuse_short_maturity(all_delays, self.query.maturity, period_length)
         if not earlier.positive_rows:
             reader.verify_positive_label()
 
     def origin(self, reader: RowReader) -> Origin:
         """Return the origin of the rows that a reader has seen. The caller adds their files."""
         scan_record = replace(
-            scan_record_of(self.query, self.found),
+            scan_record_of(self.query, self.guessed_columns),
             start=self._filter.since,
             # The filter's end may come from `as_of`, which limits only this run.
             end=math.inf if self.query.until is None else self._filter.until,
@@ -351,8 +364,8 @@ class Scan:
         )
 
     @property
-    def with_later_rows(self) -> list[str]:
-        """The names of the partitions in which rows from `end` on were seen."""
+    def partitions_with_deferred_rows(self) -> list[str]:
+        """The names of the partitions in which rows from `deferred_from` on were seen."""
         deferred = self._findings.earliest_deferred
         return [name for name, time in deferred.items() if time < math.inf]
 
@@ -363,9 +376,9 @@ class Scan:
         """
         end = self._findings.earliest_deferred.get(name, math.inf)
         # Rows that were pruned were never seen, and may be anywhere beyond the scan's end.
-        has_given_end = self.query.until is not None or self.query.now is not None
+        has_given_end = self.query.until is not None or self.query.as_of is not None
         if has_given_end and name in self._findings.pruned_partitions:
-            end = min(end, self.end)
+            end = min(end, self.deferred_from)
         return TimeRange(self._filter.since, end)
 
     @property
@@ -547,8 +560,8 @@ class Scan:
 
         query = self.query
         immature_times = None
-        if query.waiting and math.isfinite(self.as_of):
-            immature_times = (self.as_of - query.waiting, self.as_of)
+        if query.maturity and math.isfinite(self.as_of):
+            immature_times = (self.as_of - query.maturity, self.as_of)
         is_counted_back = query.counts_back and math.isfinite(self._counted_back_from)
         self.counts = ScanCounts(
             immature=None if query.log.filter.maturity is None else findings.immature_rows,
@@ -583,7 +596,7 @@ def _make_filter(query: Query, resumption: Resumption, latest: float, as_of: flo
         latest: The time that a duration in `since` or `until` goes back from.
         as_of: The moment at which the log is taken to end, or infinity.
     """
-    since, until = query.times_before(latest)
+    since, until = query.time_range_given_latest(latest)
     log_has_no_times = latest == -math.inf  # A duration then goes back to minus infinity.
     if since >= until and not log_has_no_times:
         cause = "The start of the rows to read is not before their end."
@@ -601,8 +614,8 @@ def _make_filter(query: Query, resumption: Resumption, latest: float, as_of: flo
     mature_until = math.inf
     if has_ages:
         until = min(until, math.nextafter(as_of, math.inf))  # A row at exactly `as_of` is read.
-        mature_until = as_of - query.waiting
-    if has_ages and query.waiting:
+        mature_until = as_of - query.maturity
+    if has_ages and query.maturity:
         last_mature = time_text(mature_until, query.zone)
         note(f"As of {time_text(as_of, query.zone)}, rows after {last_mature} are immature.")
 
@@ -611,7 +624,7 @@ def _make_filter(query: Query, resumption: Resumption, latest: float, as_of: flo
         cause = f"Some of the rows of {min(counted)} are already counted."
         raise InputError(cause, "Name the column of times with `time=`, to read the others.")
     columns = query.where.columns
-    if time_column is not None and (query.has_ends or has_ages or counted):
+    if time_column is not None and (query.has_time_limits or has_ages or counted):
         columns = columns | {TIME: time_column}
     return Filter(
         zone=query.zone,

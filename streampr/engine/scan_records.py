@@ -19,7 +19,7 @@ LABELS_FROM = "labels_from"
 def recorded_options(log: Log) -> dict[str, str]:
     """Return the given options that a state records, each as the text of its flag."""
     given = given_among(log, options_in(Scope.ORIGIN))
-    return {name: as_typed(value) for name, value in given.items()}
+    return {name: as_flag_text(value) for name, value in given.items()}
 
 
 def described_options(log: Log) -> dict[str, str]:
@@ -41,16 +41,16 @@ def scan_record_of(query: Query, guessed_columns: Mapping[str, str] = {}) -> Sca
     return ScanRecord(
         options={**guessed_columns, **described_options(query.log)},
         where=query.log.filter.where,
-        terms=query.meaning,
+        terms=query.canonical_terms,
         start=times.start,
         end=times.end,
     )
 
 
-def as_typed(value: object) -> str:
+def as_flag_text(value: object) -> str:
     """Return an option's value as the text of its flag.
 
-    >>> as_typed(["a", "b"]), as_typed({"cat": "p0", "dog": "p1"})
+    >>> as_flag_text(["a", "b"]), as_flag_text({"cat": "p0", "dog": "p1"})
     ('a,b', 'cat=p0,dog=p1')
     """
     if isinstance(value, Mapping):

@@ -1,7 +1,7 @@
 """Chooses the accumulator that a query's columns call for, and the reader that feeds it.
 
-A question calls `shape_of` before `accumulate`, or `with_groups` if it brings an accumulator of its
-own. `require_fit` checks that new rows suit an accumulator that already exists.
+A question calls `shape_of` before `accumulate`, or `shape_with_groups` if it brings an accumulator
+of its own. `require_fit` checks that new rows suit an accumulator that already exists.
 
 A *member* is the accumulator of one group: a single curve, or a container of classes. The *head* is
 the log's first batch. Where a row can have several classes, its label is a list of *tags*, such as
@@ -41,7 +41,7 @@ class Shape(NamedTuple):
 
     empty: Accumulator
     reader: RowReader
-    guessed: Sequence[str] = ()
+    guessed_score_columns: Sequence[str] = ()
     """The columns of scores, if their classes were guessed from their names and the first rows."""
 
 
@@ -126,7 +126,7 @@ def shape_of(
     if query.class_scores is not None:
         return _shape_with_classes(scan, query.class_scores, into, member, template, also)
     columns, _head = scan.peek(query.columns(), also=also)
-    return with_groups(query, template if member is None else member, columns)
+    return shape_with_groups(query, template if member is None else member, columns)
 
 
 def _shape_with_classes(
@@ -158,7 +158,7 @@ def _shape_with_classes(
                 f"The columns of labels are not the classes of {shown(into)}, in order.",
                 "Name one column for each of its classes with `label=`.",
             )
-        return with_groups(query, member, columns, label_lists)
+        return shape_with_groups(query, member, columns, label_lists)
 
     guessed: Sequence[str] = ()
     if not classes:
@@ -166,8 +166,8 @@ def _shape_with_classes(
         classes = classes_of(score_columns, labels)
         guessed = score_columns
     container = MultilabelPR if label_lists or label_columns else MulticlassPR
-    shape = with_groups(query, container(classes, template), columns, label_lists)
-    return shape._replace(guessed=guessed)
+    shape = shape_with_groups(query, container(classes, template), columns, label_lists)
+    return shape._replace(guessed_score_columns=guessed)
 
 
 def _declared_classes(query: Query, member: Accumulator | None) -> Sequence[Label]:
@@ -179,7 +179,9 @@ def _declared_classes(query: Query, member: Accumulator | None) -> Sequence[Labe
     return query.label_columns
 
 
-def with_groups(query: Query, member: Accumulator, columns: Roles, kind: Lists = None) -> Shape:
+def shape_with_groups(
+    query: Query, member: Accumulator, columns: Roles, kind: Lists = None
+) -> Shape:
     """Return the shape with a copy of `member` for each group, or with `member` alone if ungrouped.
 
     Args:

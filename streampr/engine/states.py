@@ -1,8 +1,9 @@
 """One accumulator from any mix of logs, state files and accumulators.
 
 The questions that take states, `evaluate`, `choose_threshold` and `check`, get their rows from
-`rows_of`. Here a *state* is a state file or a given accumulator. States are merged first. Logs are
-then added as a night of `nights.py`. Without logs, `narrowing.py` applies the filter to the state.
+`accumulate_sources`. Here a *state* is a state file or a given accumulator. States are merged
+first. Logs are then added as a night of `nights.py`. Without logs, `narrowing.py` applies the
+filter to the state.
 """
 
 import os
@@ -13,7 +14,7 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.rolling import RollingPR
 from streampr.accumulators.saving import Saveable, from_bytes
-from streampr.engine.budget import Budget
+from streampr.engine.budget import MemoryBudget
 from streampr.engine.consistency import NO_ESTIMATE_OF_CLASSES
 from streampr.engine.log_parts import state_files, without_states
 from streampr.engine.narrowing import end_of_last_period, narrow_state
@@ -34,13 +35,13 @@ NamedState = tuple[str, Saveable]
 """What messages call a state, and the state."""
 
 
-def rows_of(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
+def accumulate_sources(query: Query, budget: MemoryBudget) -> tuple[Accumulator, ScanCounts]:
     """Return the query's states merged, with its logs added. Given accumulators are not changed."""
     logs = without_states(query.partitions)
     states = _load_states(query)
     if not states:
         return add_logs(query, None, budget)
-    state = merged(states, append=query.log.filter.append)
+    state = merge_states(states, append=query.log.filter.append)
     assert isinstance(state, Accumulator)  # `from_bytes` refuses a monitor's state.
     if query.log.resources.is_binned and isinstance(state._curve_template, ExactPR):
         histogram = query.template(budget.cuts)._empty_copy(**state._rule.settings)
@@ -50,14 +51,14 @@ def rows_of(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
     return _apply_options_to_state(state, query)
 
 
-def state_in(query: Query, negative_rate: float | None) -> Accumulator | None:
+def state_if_no_logs(query: Query, negative_rate: float | None) -> Accumulator | None:
     """Return the query's sources as one accumulator, or None if any of them is a log.
 
     The negative rate applies unless the state has its own.
     """
     if without_states(query.partitions):
         return None
-    state, _ = rows_of(query, Budget())
+    state, _ = accumulate_sources(query, MemoryBudget())
     return _with_negative_rate(state, negative_rate)
 
 
@@ -66,14 +67,14 @@ def has_states(query: Query) -> bool:
     return bool(query.accumulators or state_files(query.partitions))
 
 
-def require_whole(query: Query, path: Destination) -> None:
+def refuse_overwriting_with_part(query: Query, path: Destination) -> None:
     """Raise if saving to a path would replace a state by only some of what it holds.
 
     That is so if the query reads the state there, adds no logs, and asks for some of its rows, for
     other groups, or for one of its classes.
     """
     picks_a_class = query.log.meaning.pos_label is not None and _any_state_has_classes(query)
-    is_narrowed = query.where.terms or query.has_ends or query.grouping or picks_a_class
+    is_narrowed = query.where.terms or query.has_time_limits or query.grouping or picks_a_class
     if not is_narrowed or without_states(query.partitions):
         return
     for file in query.files:
@@ -92,7 +93,7 @@ class _Mergeable(Protocol):
     def merge(self, other: Saveable) -> None: ...
 
 
-def merged(states: Sequence[NamedState], *, append: bool) -> Saveable:
+def merge_states(states: Sequence[NamedState], *, append: bool) -> Saveable:
     """Merge states into one monitor, or into one accumulator that is binned if any of them is.
 
     The result is one of the given states, changed in place.
@@ -202,7 +203,7 @@ def _refuse_options_that_need_logs(query: Query, state: Accumulator) -> None:
 
 
 def _add_logs_to_state(
-    state: Accumulator, query: Query, budget: Budget
+    state: Accumulator, query: Query, budget: MemoryBudget
 ) -> tuple[Accumulator, ScanCounts]:
     """Add a query's logs to a state, unless they would be narrowed and the state would not."""
     if state.classes and query.chosen_class is not None:
@@ -211,7 +212,7 @@ def _add_logs_to_state(
             "Add the logs to the state with `save=`, and then ask the state about that class.",
         )
     query = _with_saved_grouping(query, state, adds_logs=True)
-    has_filter = bool(query.where.terms) or query.has_ends
+    has_filter = bool(query.where.terms) or query.has_time_limits
     if has_filter and not budget.to_merge and _has_unfiltered_rows(state):
         raise InputError(
             "The filter would apply to the logs alone, and every row of the state would count.",

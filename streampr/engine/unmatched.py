@@ -120,22 +120,22 @@ class MatchFinder:
             )
 
 
-class IdsAmong:
+class PredictedIdFinder:
     """The reducer that finds which of some sampled ids have a prediction."""
 
     def __init__(self, columns: Roles, sought: Ids) -> None:
         self.columns = columns
         self._sought = sought
-        self.found: Ids = frozenset()
+        self.with_prediction: Ids = frozenset()
         """The sought ids that have a prediction."""
 
     def add(self, raw_batches: Iterable[RawBatch]) -> None:
         identify = partial(identify_rows, may_lack_id=True)
         for batch in threads.ahead(identify, raw_batches):
-            self.found |= sampled_ids_in(self._sought, batch.prints)
+            self.with_prediction |= sampled_ids_in(self._sought, batch.prints)
 
     def merge(self, other: Self) -> None:
-        self.found |= other.found
+        self.with_prediction |= other.with_prediction
 
 
 def sampled_ids_in(sample: Ids, prints: Fingerprints) -> Ids:
@@ -165,12 +165,12 @@ class ShardSummary(NamedTuple):
         verdicts[table.ids.repeats] = Verdict.MISSING
         sample_places = np.flatnonzero(verdicts == Verdict.POSITIVE.value)
         if len(sample_places) > SAMPLE_SIZE:
-            lowest_first = table.ids.prints.high[sample_places].argpartition(SAMPLE_SIZE)
+            lowest_first = table.ids.fingerprints.high[sample_places].argpartition(SAMPLE_SIZE)
             sample_places = sample_places[lowest_first[:SAMPLE_SIZE]]
         return cls(
             verdicts=verdicts,
             sample_places=sample_places,
-            sample_prints=table.ids.prints.take(sample_places),
+            sample_prints=table.ids.fingerprints.take(sample_places),
             repeat_count=len(table.ids.repeats),
         )
 
@@ -179,9 +179,9 @@ class ShardSummary(NamedTuple):
 class Unmatched:
     """How many labels of a scan have no prediction."""
 
-    labels: Array
+    label_counts: Array
     """The number of labels, indexed by `Verdict`."""
-    unmatched: Array
+    unmatched_counts: Array
     """The number of labels without a prediction, indexed by `Verdict`."""
     matching: Matching
     """The sample of this scan's positives."""
@@ -216,15 +216,15 @@ class Unmatched:
             matching = matching.plus(shard_matching)
             example_parts.append(shard.sample_prints.take(~sample_is_matched))
         return cls(
-            labels=labels,
-            unmatched=unmatched,
+            label_counts=labels,
+            unmatched_counts=unmatched,
             matching=matching,
             example_prints=concatenate_prints(example_parts),
         )
 
     def unmatched_share(self, verdict: Verdict) -> float:
         """Return the share of the labels with this verdict that have no prediction."""
-        return float(self.unmatched[verdict] / max(self.labels[verdict], 1))
+        return float(self.unmatched_counts[verdict] / max(self.label_counts[verdict], 1))
 
     def require_few(
         self, log: LabelLog, prediction_ids: list[object], history: Matching | None = None

@@ -13,10 +13,10 @@ from streampr.accumulators import unlabelled
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.unlabelled import GroupCounts
+from streampr.curves.conversion import table_of
 from streampr.curves.design import Treatment
 from streampr.curves.imputation import imputed_by_group
 from streampr.curves.unlabelled import imputed_of_curve, total_imputed
-from streampr.curves.views import table_of
 from streampr.monitoring.events import ALL_ROWS
 from streampr.monitoring.groups import GroupCodes
 

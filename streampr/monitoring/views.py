@@ -23,9 +23,9 @@ from streampr.accumulators.extras import with_extras
 from streampr.accumulators.prepared import TimedRows
 from streampr.accumulators.saving import from_node_as, to_node
 from streampr.accumulators.windowed import WindowedPR
+from streampr.curves.conversion import table_of
 from streampr.curves.curve import Curve
 from streampr.curves.units import UnitSums
-from streampr.curves.views import table_of
 from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.batch import Checked, check
 from streampr.inputs.labels import LabelRule

@@ -33,7 +33,7 @@ class Breakdown(NamedTuple):
         if result.group_columns is not None and len(result.group_columns.curves):
             split = _split_keys(rows, result.group_columns, labels)
 
-        whole = Members([ALL_ROWS], CurveSelection(result.own_columns, np.array([0])))
+        whole = Members([ALL_ROWS], CurveSelection(result.pooled_columns, np.array([0])))
         classes = Members()
         if result.class_columns is not None:
             overall = CurveSelection(result.class_columns, result.class_columns.curves.order)

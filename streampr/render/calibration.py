@@ -55,7 +55,7 @@ def calibration_tables(result: Evaluation) -> list[TextTable]:
     ]
     tables = [TextTable("Calibration", band_columns, text_columns=1)]
 
-    names, parts = result.parts()
+    names, parts = result.finest_breakdown()
     if parts is not None and parts.calibrations is not None and len(parts.curves):
         expected = parts.calibrations.expected_positives
         part_columns = [

@@ -133,7 +133,7 @@ class ComparisonView(View[Comparison]):
         if result.measure:
             tables = [self._points_table()]
             if result.group_columns is not None:
-                indices = [group.own_row[1] for group in drawn_groups]
+                indices = [group.answers_and_index[1] for group in drawn_groups]
                 suffixes = [f": {_short_name(name)}" for name in drawn_names]
                 tables += _points_tables(result.group_columns, indices, suffixes)
             page.add_table_of_each_view(tables)
@@ -147,7 +147,7 @@ class ComparisonView(View[Comparison]):
 
     @property
     def _incumbent_figures(self) -> Measurements:
-        comparisons, _ = self.result.own_row
+        comparisons, _ = self.result.answers_and_index
         return comparisons.models[0]
 
     @property
@@ -197,12 +197,12 @@ class ComparisonView(View[Comparison]):
         return [("  at the goal", gain), ("  positives", overlap)]
 
     def _points_table(self) -> TextTable:
-        comparisons, index = self.result.own_row
+        comparisons, index = self.result.answers_and_index
         [table] = _points_tables(comparisons, [index], title_suffixes=[""])
         return table
 
     def _classes_table(self) -> list[TextTable]:
-        comparisons, index = self.result.own_row
+        comparisons, index = self.result.answers_and_index
         classes = comparisons.classes
         if classes is None:
             return []
@@ -235,9 +235,9 @@ class ComparisonView(View[Comparison]):
         interval_title = wording.interval_title(result.confidence)
         for title, leads in zip(self._lead_titles(), groups.leads, strict=True):
             if leads.gains is not None and wording.is_total(result.measure or ""):
-                figures += _total_columns(title, interval_title, leads.lead)
+                figures += _total_columns(title, interval_title, leads.deciding_lead)
             else:
-                figures += _ratio_columns(title, interval_title, leads.lead)
+                figures += _ratio_columns(title, interval_title, leads.deciding_lead)
 
         # Where no model is better, its index is -1, which picks the empty name at the end.
         winners = [_short_name(name) for name in groups.names] + [""]

@@ -19,7 +19,7 @@ _LONGEST_CLASS_NAME = 12
 
 def comparison_charts(result: Comparison, title_suffix: str = "") -> list[Chart]:
     """Return the charts that suit the models: rankers, models of classes, or binary models."""
-    comparisons, index = result.own_row
+    comparisons, index = result.answers_and_index
     rankers = [model.mean for model in comparisons.models if isinstance(model.mean, QueryMean)]
     if rankers:
         series = [

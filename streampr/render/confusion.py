@@ -60,7 +60,7 @@ def add_confusion(page: "Page", result: Evaluation) -> None:
 
 def _confusions_of(result: Evaluation) -> Confusions | None:
     """Return the result's own matrix, as that of the only group, or None if it is unknown."""
-    measured, index = result.own_row
+    measured, index = result.answers_and_index
     assert isinstance(measured, Evaluations)
     if measured.confusions is None or not measured.confusions.is_known[index]:
         return None

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.accumulators.keyed_curves import ALL_ROWS
-from streampr.analysis.estimated import Estimates, Estimations
+from streampr.analysis.estimated import EstimateAnswers, Estimates
 from streampr.analysis.measurement import Measurement
 from streampr.curves.intervals import UNDEFINED, Intervals
 from streampr.inputs.arrays import Bools, Floats
@@ -164,7 +164,7 @@ class EstimatesView(View[Estimates]):
         result = self.result
         if not result.measured.points:
             return []
-        table, index = result.own_row
+        table, index = result.answers_and_index
         keys: list[Key] = [ALL_ROWS]
         parts = [table.estimated.take(np.array([index]))]
         groups = result.group_columns
@@ -324,7 +324,7 @@ def _trends_of(estimates: EstimateColumns) -> dict[str, _Trend]:
     return trends
 
 
-def _in_order(groups: Estimations) -> EstimatedColumns:
+def _in_order(groups: EstimateAnswers) -> EstimatedColumns:
     return groups.estimated.take(groups.curves.order)
 
 

@@ -65,7 +65,7 @@ class EvaluationView(View[Evaluation]):
         blocks: list[Block] = []
         if result.groups and result.classes and result.group_columns is not None:
             blocks.append(means_table(result.key_names, result.group_columns))
-        names, parts = result.parts()
+        names, parts = result.finest_breakdown()
         if parts is not None and len(parts.curves):
             title = "Classes" if result.groups is None else "Groups"
             blocks.append(parts_table(title, names, parts))

@@ -61,12 +61,12 @@ def bounds_columns(parts: Figures, among: Sequence[Figures]) -> list[DisplayColu
 
 def thresholds_table(result: Evaluation) -> TextTable:
     """Return the confusion matrix and its ratios at each threshold, for each group or class."""
-    names, parts = result.parts()
+    names, parts = result.finest_breakdown()
     listed: Figures
     if parts is not None and len(parts.curves):
         listed = parts
     else:
-        listed = result.own_columns
+        listed = result.pooled_columns
         names = []
     assert listed.points is not None
     return points_table(names, listed.curves.keys_in_order, listed.points, listed.curves.order)

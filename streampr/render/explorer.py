@@ -22,9 +22,9 @@ from streampr.render.figures import comparator
 from streampr.render.listings import add_listings
 from streampr.render.members import Members
 from streampr.render.names import told_apart
-from streampr.render.report.limits import STEPS
+from streampr.render.report.limits import LIMIT_STEPS
 from streampr.render.report.page import Page
-from streampr.render.report.points import packed
+from streampr.render.report.points import pack_curves
 from streampr.render.tables import all_printable, key_names
 from streampr.render.view import View
 
@@ -64,13 +64,15 @@ def add_explorer(page: Page, view: View[Evaluation], breakdown: Breakdown) -> No
         thresholds.append(result.best_f1.threshold)
     for_budgets = None
     if with_unlabelled is not None:
-        budget_tables = packed(budget_breakdown.kinds, thresholds, periods, has_intervals=False)
+        budget_tables = pack_curves(
+            budget_breakdown.kinds, thresholds, periods, has_intervals=False
+        )
         for_budgets = {"tables": budget_tables, **layout}
 
     # The page counts all rows as member 0, so the classes or groups start at 1.
     members_by_fall = 1 + trends.order_by_fall(breakdown.trend_members)
     page.data["explorer"] = {
-        "tables": packed(breakdown.kinds, thresholds, periods, has_intervals=True),
+        "tables": pack_curves(breakdown.kinds, thresholds, periods, has_intervals=True),
         **layout,
         "for_budgets": for_budgets,
         "refusal_of_minimums": labelling.refusal_of_minimums(result.curve),
@@ -105,7 +107,7 @@ def _describe_confidence(confidence: float) -> dict[str, object]:
         "name": wording.interval_title(confidence),
         "z": z_score(confidence),
         "one_sided_z": NormalDist().inv_cdf(confidence),
-        "steps": STEPS,
+        "steps": LIMIT_STEPS,
     }
 
 

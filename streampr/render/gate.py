@@ -12,7 +12,7 @@ from streampr.analysis.judgement import (
     STATUSES,
     UNDECIDED,
     CheckResult,
-    Listed,
+    JudgedCurves,
     Requirement,
     Verdicts,
 )
@@ -89,7 +89,7 @@ class CheckView(View[CheckResult]):
     def _reason_in_parts(self) -> str:
         """Count the groups, or else the classes, that have given the check its status."""
         result = self.result
-        judgements, index = result.own_row
+        judgements, index = result.answers_and_index
         status = STATUSES.index(result.status)
         kind = "groups"
         statuses = np.empty(0) if result.group_columns is None else result.group_columns.status
@@ -129,7 +129,7 @@ class CheckView(View[CheckResult]):
 
     @property
     def _figure_name(self) -> str:
-        judgements, _ = self.result.own_row
+        judgements, _ = self.result.answers_and_index
         return wording.average_precision_in_words(judgements.measured)
 
     def facts(self) -> Facts:
@@ -137,7 +137,7 @@ class CheckView(View[CheckResult]):
         result = self.result
         facts = [("Result", _STATUSES[result.status])]
         facts += self.row_and_query_facts(result.measured)
-        judgements, index = result.own_row
+        judgements, index = result.answers_and_index
         if judgements.measured.mean is not None:
             name = wording.average_precision_name(judgements.measured)
             facts += wording.average_precision_facts(name, result.measured)
@@ -161,7 +161,7 @@ class CheckView(View[CheckResult]):
     def blocks(self) -> list[Block]:
         """Return every requirement for all rows, and those that a group or a class did not pass."""
         result = self.result
-        of_all_rows, *others = result.listed()
+        of_all_rows, *others = result.judged_curves()
         parts = [_RequirementRows.of(of_all_rows, result.policy, with_passed=True)]
         parts += [
             _RequirementRows.of(listed, result.policy, with_passed=False) for listed in others
@@ -176,13 +176,13 @@ class CheckView(View[CheckResult]):
 
     def charts(self) -> list[Chart]:
         """Return the curve of all rows, beside those of the groups or classes that failed."""
-        judgements, index = self.result.own_row
+        judgements, index = self.result.answers_and_index
         mean = judgements.measured.mean
         if isinstance(mean, QueryMean):
             return [eleven_points_chart([eleven_points("All queries", mean, index)])]
         whole = self.result.measured.curve
         name = "All rows" if mean is None else "All classes, pooled"
-        _, *parts = self.result.listed()
+        _, *parts = self.result.judged_curves()
         if not parts:
             return [members_chart(whole, [], lambda _: whole, name)]
 
@@ -205,7 +205,7 @@ class _RequirementRows(NamedTuple):
     is_exact: bool
 
     @staticmethod
-    def of(listed: Listed, policy: Policy | None, *, with_passed: bool) -> "_RequirementRows":
+    def of(listed: JudgedCurves, policy: Policy | None, *, with_passed: bool) -> "_RequirementRows":
         """Return the rows of some curves. Those that passed are left out, unless `with_passed`."""
         judgements, curves, keys = listed
         # These have a row for each curve, and a column for each requirement.

@@ -37,7 +37,7 @@ def add_listings(
     kinds = [breakdown.whole, breakdown.classes, breakdown.groups]
     whole_views, class_views, group_views = ViewNumbers.of_kinds(kinds)
     period_position = position_of_period(list(result.groups or ()))
-    part_names, _ = result.parts()
+    part_names, _ = result.finest_breakdown()
     names = [name for position, name in enumerate(part_names) if position != period_position]
     if breakdown.classes.keys:
         _add_listing(page, "Classes", ["class"], breakdown.classes, class_views, dates)

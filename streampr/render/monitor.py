@@ -101,7 +101,7 @@ def as_page(snapshot: Snapshot) -> str:
         EvaluationView(_with_groups(snapshot)).fill_page(page)  # It has the other settled points.
         if steps := snapshot.trend():
             page.add_charts([_trend_chart(steps)], wide=True)
-    return page.written(None)
+    return page.to_html(None)
 
 
 def _with_groups(snapshot: Snapshot) -> Evaluation:
@@ -290,7 +290,7 @@ def _settled_table(snapshot: Snapshot) -> list[TextTable]:
         return []
     keys: list[Key] = []
     parts = []
-    for measured in filter(None, [settled.own_columns, settled.group_columns]):
+    for measured in filter(None, [settled.pooled_columns, settled.group_columns]):
         assert measured.points is not None
         keys += [key for key in measured.curves.keys for _ in settled.points]
         thresholds = columns.numbers("Settled, score >=", measured.points.points.threshold, repr)

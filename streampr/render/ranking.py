@@ -47,15 +47,15 @@ class RankingView(View[RankingEvaluation]):
 
     def charts(self) -> list[Chart]:
         """Return the curve of all queries, beside those of the groups with the lowest mean AP."""
-        whole, index = self.result.own_row
+        whole, index = self.result.answers_and_index
         assert isinstance(whole, RankingEvaluations)
-        series = [eleven_points("All queries", whole.queries, index)]
+        series = [eleven_points("All queries", whole.query_mean, index)]
         groups = self._groups
         if groups is not None:
             names = key_names(groups.curves.keys)
             lowest_first = np.argsort(groups.average_precision, kind="stable")
             for group in lowest_first[:MOST_MEMBER_CURVES].tolist():
-                series.append(eleven_points(names[group], groups.queries, group))
+                series.append(eleven_points(names[group], groups.query_mean, group))
             series[0] = series[0]._replace(is_bold=True)
         return [eleven_points_chart(series)]
 
@@ -67,7 +67,7 @@ class RankingView(View[RankingEvaluation]):
             names = key_names(groups.curves.keys_in_order[:_MOST_CHOOSABLE])
             whole = views[0].series[0]
             for name, group in zip(names, order, strict=True):
-                series = eleven_points(name, groups.queries, group)
+                series = eleven_points(name, groups.query_mean, group)
                 views.append(eleven_points_chart([whole, series]))
         page.add_charts(views)
         for table in self._overall_tables():
@@ -102,12 +102,12 @@ class RankingView(View[RankingEvaluation]):
         if groups is None or not len(groups.curves):
             return []
         figures = [
-            columns.counts("Queries", groups.queries.sizes),
+            columns.counts("Queries", groups.query_mean.member_counts),
             *wording.average_precision_columns(groups),
         ]
-        for column, k in enumerate(groups.tops.ks):
-            figures.append(columns.ratios(f"Precision at {k}", groups.tops.precision[:, column]))
-            figures.append(columns.ratios(f"Recall at {k}", groups.tops.recall[:, column]))
+        for column, k in enumerate(groups.at_k.ks):
+            figures.append(columns.ratios(f"Precision at {k}", groups.at_k.precision[:, column]))
+            figures.append(columns.ratios(f"Recall at {k}", groups.at_k.recall[:, column]))
         return [curves_table("Groups", self.result.key_names, groups.curves, figures)]
 
 

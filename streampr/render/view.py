@@ -156,13 +156,13 @@ class View(ABC, Generic[ResultType]):
 
     def row_and_query_facts(self, measured: Measurement) -> Facts:
         """Return a measurement's `row_facts`, and the number of queries if it ranks within any."""
-        figures, index = measured.own_row
+        figures, index = measured.answers_and_index
         facts = self.row_facts(measured.rows, measured.skipped, measured.curve)
         # The intervals shown are the measurement's, and those of a mean are not its curve's.
         facts = [fact for fact in facts if fact != ALLOWS_FOR_DAYS]
         if isinstance(figures.mean, QueryMean):
-            queries = f"{figures.mean.sizes[index]:,}"
-            left_out = figures.mean.without_positives[index]
+            queries = f"{figures.mean.member_counts[index]:,}"
+            left_out = figures.mean.queries_without_positives[index]
             if left_out:
                 queries += f", and {left_out:,} left out that have no positives"
             facts.append(("Queries", queries))

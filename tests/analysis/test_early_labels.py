@@ -118,7 +118,7 @@ def test_the_figures_do_not_depend_on_the_confidence_and_lie_in_their_intervals(
 def test_a_sample_of_the_early_positives_serves_as_well_as_all(monkeypatch):
     log = traffic(200_000, 42, prevalence=0.3)[COLUMNS]
     whole = estimate(log, **TIMES).from_early_labels
-    monkeypatch.setattr(unsettled, "_MOST_YOUNG", 4000)
+    monkeypatch.setattr(unsettled, "_MOST_IMMATURE_POSITIVES", 4000)
     monkeypatch.setattr(ages, "_SAMPLED_POSITIVES", 4000)
     thinned = estimate(log, **TIMES).from_early_labels
     assert thinned.average_precision != whole.average_precision

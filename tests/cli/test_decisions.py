@@ -174,5 +174,5 @@ def test_only_a_failed_check_exits_with_1(cli, log, monkeypatch, error):
     def broken(*_):
         raise error
 
-    monkeypatch.setattr("streampr.analysis.gate.rows_of", broken)
+    monkeypatch.setattr("streampr.analysis.gate.accumulate_sources", broken)
     assert cli("check", log, "--min-ap", 0.5).status == 2

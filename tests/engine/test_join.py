@@ -208,9 +208,9 @@ def test_ids_that_differ_only_in_their_last_bytes_do_not_meet():
 @pytest.mark.filterwarnings("ignore:Predictions without a label")
 def test_a_join_with_many_repeats_equals_that_of_pandas(small_raw_batches, monkeypatch, crowded):
     if crowded:  # Only the low words tell the ids apart.
-        of = Fingerprints.of
+        from_ids = Fingerprints.from_ids
         few = lambda high, low: Fingerprints(high >> 62 << 62, low)  # noqa: E731
-        monkeypatch.setattr(Fingerprints, "of", lambda ids: few(*of(ids)))
+        monkeypatch.setattr(Fingerprints, "from_ids", lambda ids: few(*from_ids(ids)))
     rng = np.random.default_rng(0)
     own, theirs = ([f"id-{n}" for n in rng.integers(1500, size=2500)] for _ in range(2))
     scores = pd.DataFrame({"id": own, "score": rng.random(2500)})

@@ -328,10 +328,10 @@ def test_on_a_phone_ap_is_in_view_and_text_is_kept(report):
 
 def test_logarithmic_axes_space_powers_of_ten_evenly(browser):
     series = Series("", [0, 0.001, 0.01, 0.1], [0.5, 0.001, 0.01, 0.1], [(0, 1)] * 4)
-    written = Page("", "", [], [])
-    written.add_charts([Chart("", "", "", [series], is_logarithmic=True)])
+    report = Page("", "", [], [])
+    report.add_charts([Chart("", "", "", [series], is_logarithmic=True)])
     with browser.new_page() as page:
-        page.set_content(written.written(None))
+        page.set_content(report.to_html(None))
         wait_until_drawn(page)
         places = page.locator("circle").evaluate_all(
             "dots => dots.map(dot => [dot.cx.baseVal.value, dot.cy.baseVal.value])"

@@ -72,7 +72,7 @@ def passes_over(scan: Scan, reader: RowReader, space: SearchSpace) -> Iterator[P
     if scan.is_distributed:
         yield from_log
         return
-    most_bytes = int(min(scan.query.bytes * _MEMORY_SHARE, _MOST_BYTES_IN_MEMORY))
+    most_bytes = int(min(scan.query.memory_limit * _MEMORY_SHARE, _MOST_BYTES_IN_MEMORY))
     with SpooledTemporaryFile(most_bytes) as file:
         yield from_log.run(_Spool(file))
 

@@ -24,7 +24,7 @@ from streampr.analysis.diagnosis.labels import require_fair_sample
 from streampr.analysis.diagnosis.space import SearchSpace
 from streampr.analysis.diagnosis.sums import LogSums
 from streampr.analysis.diagnosis.weak import WeakSlice, find_weak_slices
-from streampr.analysis.doubts import warn_about
+from streampr.analysis.doubts import warn_about_curve
 from streampr.analysis.measurement import Measurement, Measurements
 from streampr.analysis.question import Refused, WithoutEffect, asking
 from streampr.analysis.result import Result
@@ -35,7 +35,7 @@ from streampr.curves.intervals import z_score
 from streampr.engine.filters import as_moment
 from streampr.engine.query import Query
 from streampr.engine.scan import scanning
-from streampr.engine.shapes import with_groups
+from streampr.engine.shapes import shape_with_groups
 from streampr.inputs.arrays import Indices
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Grouping, Key, key_text
@@ -86,7 +86,7 @@ class Diagnosis(Result):
         return Measurements(curves, self.confidence).row(0)
 
     def _facts(self) -> Fields:
-        return self.measured.curve_keys() | {
+        return self.measured.json_fields() | {
             "changes": list(map(vars, self.changes)),
             "weak": list(map(vars, self.weak)),
             "confidence": self.confidence,
@@ -98,7 +98,7 @@ class Diagnosis(Result):
 
     def _main_table(self) -> KeyedTable:
         rows = [vars(change) | {"where": slice_name(change.where)} for change in self.changes]
-        return KeyedTable.of_rows([], [ALL_ROWS] * len(rows), rows)
+        return KeyedTable.from_rows([], [ALL_ROWS] * len(rows), rows)
 
 
 def slice_name(where: Mapping[str, Key]) -> str:
@@ -151,11 +151,11 @@ def diagnose(
         grouping = _columns_to_search(query)
         empty = HistogramPR(**query.template(given=template)._rule.settings)
 
-        with scanning(query, again=True) as scan:
+        with scanning(query, needs_several_passes=True) as scan:
             columns, _ = scan.peek(query.columns())
             # The reader's keys are only the periods. The columns to search are coded apart.
-            reader = with_groups(query.but(by=None), empty, columns).reader
-            census = scan.run(Census(reader, empty, grouping, depth, query.bytes))
+            reader = shape_with_groups(query.but(by=None), empty, columns).reader
+            census = scan.run(Census(reader, empty, grouping, depth, query.memory_limit))
             scan.verify(census.reader)
             curve = census.pr.curve()
             if census.pr._has_labelling:
@@ -171,7 +171,7 @@ def diagnose(
 
             # Slices and periods without rows divide by zero, and the tests pass over their NaNs.
             with passes_over(scan, reader, space) as passes, np.errstate(all="ignore"):
-                searched, gaps = _slices_worth_searching(passes, space, query.bytes)
+                searched, gaps = _slices_worth_searching(passes, space, query.memory_limit)
                 weak = find_weak_slices(
                     passes,
                     space,
@@ -179,7 +179,7 @@ def diagnose(
                     gaps,
                     census.positives.sample(),
                     min_change=min_change,
-                    memory=query.bytes,
+                    memory=query.memory_limit,
                 )
                 finder = CauseFinder(
                     passes=passes,
@@ -187,13 +187,13 @@ def diagnose(
                     searched=searched,
                     average_precision=curve.average_precision,
                     min_change=min_change,
-                    memory=query.bytes,
+                    memory=query.memory_limit,
                 )
                 changes, detectable = finder.find_changes(z)
                 if suspected_time is not None:
                     changes = _with_suspected_fall_first(changes, finder, suspected_time, z)
 
-        warn_about(curve, census.pr.rows)
+        warn_about_curve(curve, census.pr.rows)
         result = Diagnosis(
             curve=curve,
             rows=census.pr.rows,
@@ -212,7 +212,7 @@ def diagnose(
 
 def _query_to_search(query: Query, template: Buffered | None) -> Query:
     """Return the query with the template's labels and with periods, or raise if it cannot serve."""
-    query = query.with_labels_of(query.template(given=template)._rule)
+    query = query.with_label_rule(query.template(given=template)._rule)
     query.refuse_missed("A diagnosis")
     query.refuse_classes("A diagnosis")
     if query.log.columns.time is not None:
@@ -222,7 +222,7 @@ def _query_to_search(query: Query, template: Buffered | None) -> Query:
 
 def _with_immature_rows(query: Query) -> tuple[Query, float]:
     """Return a query that keeps the immature rows, and the maturity in seconds that it had."""
-    maturity = query.waiting
+    maturity = query.maturity
     if maturity:
         return query.but(maturity=0), maturity
     if query.log.filter.maturity is None:

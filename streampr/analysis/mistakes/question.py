@@ -12,7 +12,7 @@ import numpy as np
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.classes import MultilabelPR
-from streampr.analysis.doubts import warn_about
+from streampr.analysis.doubts import warn_about_curve
 from streampr.analysis.mistakes.confusions import find_confusions
 from streampr.analysis.mistakes.listing import ALL_COLUMNS, WorstRows
 from streampr.analysis.mistakes.outcomes import MistakeKind
@@ -25,11 +25,11 @@ from streampr.columns.classes import columns_for, require_clear_numbering
 from streampr.columns.rows import RowReader
 from streampr.curves.curve import Curve
 from streampr.engine.accumulate import accumulate
-from streampr.engine.budget import Budget
+from streampr.engine.budget import MemoryBudget
 from streampr.engine.query import Query
-from streampr.engine.replay import settled
+from streampr.engine.replay import resolve_query
 from streampr.engine.scan import Scan, scanning
-from streampr.engine.shapes import shape_of, with_groups
+from streampr.engine.shapes import shape_of, shape_with_groups
 from streampr.inputs.arrays import Floats
 from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError, shown
@@ -95,10 +95,10 @@ def mistakes(
     ):
         given = question.query
         models = _model_columns(given, scores)
-        query = settled(given.but(score=models[-1]) if models else given, stack)
-        query = query.with_labels_of(query.template()._rule)
+        query = resolve_query(given.but(score=models[-1]) if models else given, stack)
+        query = query.with_label_rule(query.template()._rule)
         _require_rows_to_list(query)
-        with scanning(query, again=True) as scan:
+        with scanning(query, needs_several_passes=True) as scan:
             if query.class_scores is None:
                 # Of one class against the rest, the other classes' scores give the answer away.
                 unsearched = columns_for(given.class_scores, ()) if given.class_scores else []
@@ -166,7 +166,7 @@ def _answer_for_two_classes(
     also_in_first_pass = {**time_column, **named_columns, **ALL_COLUMNS} if thresholds else {}
     core_columns, _ = scan.peek(without_kind(wanted, ColumnKind.TIME), also=also_in_first_pass)
     _require_searchable(query.log.groups.by, core_columns)
-    core_reader = with_groups(ungrouped, empty, core_columns).reader
+    core_reader = shape_with_groups(ungrouped, empty, core_columns).reader
 
     curves: list[Curve] = []
     if not thresholds:
@@ -174,12 +174,12 @@ def _answer_for_two_classes(
     signed_thresholds = [template._rule.sign * threshold for threshold in thresholds]
 
     survey = Survey(
-        with_groups(ungrouped, empty, {**core_columns, **time_column}).reader,
+        shape_with_groups(ungrouped, empty, {**core_columns, **time_column}).reader,
         signed_thresholds,
         rows_per_kind=rows_per_kind,
         named_columns=named_columns,
         unsearched=unsearched,
-        memory=query.bytes,
+        memory=query.memory_limit,
     )
     survey = scan.run(survey)
     scan.verify(survey.reader)
@@ -231,7 +231,7 @@ def _choose_thresholds(
     scan: Scan, reader: RowReader, empty: Accumulator
 ) -> tuple[list[Curve], list[float]]:
     """Read the log for each model's curve. Return the curves, and their thresholds of best F1."""
-    pr, _ = accumulate(scan, reader, empty, Budget(limit=scan.query.bytes))
+    pr, _ = accumulate(scan, reader, empty, MemoryBudget(limit=scan.query.memory_limit))
     curves = [model.curve() for model in pr._leaves()]
     thresholds = []
     for curve in curves:
@@ -239,7 +239,7 @@ def _choose_thresholds(
             point = curve.choose()
         except InputError as error:
             raise InputError(error.cause, error.remedy or "Give one with `threshold=`.") from None
-        warn_about(curve, pr.rows)
+        warn_about_curve(curve, pr.rows)
         thresholds.append(point.threshold)
     return curves, thresholds
 
@@ -283,10 +283,10 @@ def _answer_for_several_classes(
 
     listing, confusions = find_confusions(scan, shape.reader, empty.classes, rows_per_pair)
     seen_classes = []
-    if shape.guessed:
+    if shape.guessed_score_columns:
         masses = zip(empty.classes, listing.class_mass, strict=True)
         seen_classes = [label for label, mass in masses if mass]
-    require_clear_numbering(shape.guessed, seen_classes)
+    require_clear_numbering(shape.guessed_score_columns, seen_classes)
 
     count = float(listing.pair_mass.total())
     result = Mistakes(

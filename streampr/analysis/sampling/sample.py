@@ -20,7 +20,7 @@ from streampr.columns.rows import RowReader
 from streampr.engine.query import Query
 from streampr.engine.ranges import with_ranges
 from streampr.engine.scan import Scan, scanning
-from streampr.engine.shapes import with_groups
+from streampr.engine.shapes import shape_with_groups
 from streampr.inputs.errors import InputError
 from streampr.inputs.numbers import as_count
 from streampr.inputs.roles import ColumnKind, of_kind, without_kind
@@ -79,7 +79,7 @@ def sample(
 
     with ExitStack() as stack:
         query = with_ranges(query, stack)
-        scan = stack.enter_context(scanning(query, again=True, ordered=True))
+        scan = stack.enter_context(scanning(query, needs_several_passes=True, ordered=True))
         reader = _reader_of_scores(scan, query, score_columns)
         ranking = scan.run(Ranking(reader, rows))
         if not ranking.strata:
@@ -115,4 +115,4 @@ def _reader_of_scores(
     columns, _ = scan.peek(without_kind(query.columns(score_columns), ColumnKind.LABEL))
     template = query.template()
     of_one_group = template if model_count == 1 else MultilabelPR(model_count, template)
-    return RowReader(columns, with_groups(query, of_one_group, columns).empty)
+    return RowReader(columns, shape_with_groups(query, of_one_group, columns).empty)

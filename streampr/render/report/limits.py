@@ -13,7 +13,7 @@ from streampr.curves.point import Points
 from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import Array, Bools, Indices
 
-STEPS = 10_000
+LIMIT_STEPS = 10_000
 """A limit is held as a whole number of steps of 1 / STEPS, as a page shows four decimal places."""
 _FEWEST_TO_SPREAD = 8
 """Fewer simulated points than this lie too far apart to speak for the points between them."""
@@ -60,8 +60,8 @@ def limits_at(
         low = high = np.empty(0)
         if len(chosen):
             low, high = intervals_at(chosen_points, confidence)
-        limits[f"{figure}_low"] = np.floor(STEPS * np.nan_to_num(low, nan=0.0) + _SLACK)
-        limits[f"{figure}_high"] = np.ceil(STEPS * np.nan_to_num(high, nan=1.0) - _SLACK)
+        limits[f"{figure}_low"] = np.floor(LIMIT_STEPS * np.nan_to_num(low, nan=0.0) + _SLACK)
+        limits[f"{figure}_high"] = np.ceil(LIMIT_STEPS * np.nan_to_num(high, nan=1.0) - _SLACK)
     return limits
 
 

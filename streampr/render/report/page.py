@@ -204,7 +204,7 @@ class Page:
             self._place_of_facts = len(self._sections)
         self._sections.append(section)
 
-    def written(self, path: Destination | None) -> str:
+    def to_html(self, path: Destination | None) -> str:
         """Return the whole page as HTML, having written it if there is a path."""
         page = self._html()
         if path is not None:

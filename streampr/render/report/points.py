@@ -1,8 +1,8 @@
 """The curves of a page, as tables of numbers that points.js unpacks.
 
-`explorer.py` calls `packed`. A *view* is a curve that the reader can choose: a member's *overall*
-curve, over the whole time, or one of its periods. `render/members.py` defines members, and numbers
-the views. Each table has the views in the order of their numbers.
+`explorer.py` calls `pack_curves`. A *view* is a curve that the reader can choose: a member's
+*overall* curve, over the whole time, or one of its periods. `render/members.py` defines members,
+and numbers the views. Each table has the views in the order of their numbers.
 
 - `views` has a row for each view.
 - `points` has the kept points of one view after another. Their thresholds are places in `scores`.
@@ -64,7 +64,7 @@ class _PageTables(NamedTuple):
     limits: _Table
 
 
-def packed(
+def pack_curves(
     kinds: Sequence[Members],
     asked: Sequence[float],
     budget_periods: Sequence[Floats],
@@ -149,7 +149,7 @@ def _period_count(members: Members) -> int:
 
 
 class _TableBuilder(NamedTuple):
-    """Thins curves, and makes their tables. See `packed` for the two fields."""
+    """Thins curves, and makes their tables. See `pack_curves` for the two fields."""
 
     asked: Sequence[float]
     has_intervals: bool

@@ -17,13 +17,13 @@ def with_query_in_id(query: Query) -> Query:
     The query is returned as it is unless it is a ranking whose labels are joined by id.
     """
     query_column = query.log.groups.query
-    if query_column is None or not query.log.label_source.id or not query.labels:
+    if query_column is None or not query.log.label_source.id or not query.label_partitions:
         return query
     id_names = [folded(name or "") for name in query.id_columns.in_predictions.values()]
     if folded(query_column) in id_names:
         return query
 
-    first_labels = query.labels[0]
+    first_labels = query.label_partitions[0]
     if not first_labels.can_be_read_again:
         cause = "The id lacks the column of queries, and labels from a pipe cannot be looked at."
         raise InputError(cause, "Add that column to `id=`, or give the labels as a file.")
