@@ -83,3 +83,11 @@ def test_no_folder_uses_anothers_private_names():
     assert private
     foreign = {name for folder, _, name in private if folder not in owners[name]}
     assert foreign == ACCUMULATOR_INTERNALS
+
+
+def test_no_two_classes_share_a_name():
+    places_by_name = defaultdict(list)
+    for _, place, node in nodes():
+        if isinstance(node, ast.ClassDef):
+            places_by_name[node.name.lstrip("_")].append(place)
+    assert {name: places for name, places in places_by_name.items() if len(places) > 1} == {}

@@ -117,7 +117,7 @@ class _RangeSums(NamedTuple):
     """Of (score - label)², where the label is 1 or 0."""
 
 
-class _Bands(NamedTuple):
+class _CalibrationBands(NamedTuple):
     """The bands that have rows, curve by curve, and within a curve from the top down."""
 
     upper: Points
@@ -150,7 +150,9 @@ class Calibrations:
             self.brier_score = np.full(len(table), np.nan)
             self.expected_positives = np.full(len(table), np.nan)
             no_points = table.points_at([])
-            self._bands = _Bands(upper=no_points, lower=no_points, mean_score=np.empty(0))
+            self._bands = _CalibrationBands(
+                upper=no_points, lower=no_points, mean_score=np.empty(0)
+            )
             return
 
         # Each curve's points ascend from 0, and end with the point that flags nothing.
@@ -314,7 +316,7 @@ def could_be_probabilities(curve: Curve) -> bool:
     return all(0 <= score <= 1 for score in extremes)
 
 
-def _bands_with_rows(points: Points, segments: Segments, score_sums: Floats) -> _Bands:
+def _bands_with_rows(points: Points, segments: Segments, score_sums: Floats) -> _CalibrationBands:
     """Return the bands between consecutive points, without the empty bands.
 
     Each curve's `points` ascend, and its last point flags nothing. `score_sums` has the sum of the
@@ -325,7 +327,7 @@ def _bands_with_rows(points: Points, segments: Segments, score_sums: Floats) -> 
     with_rows = np.flatnonzero(mass[descending] != 0)
     lower_points = descending[with_rows]
     band_segments = segments.kept(with_rows)
-    return _Bands(
+    return _CalibrationBands(
         upper=points.take(lower_points + 1, band_segments),
         lower=points.take(lower_points, band_segments),
         mean_score=score_sums[lower_points] / mass[lower_points],

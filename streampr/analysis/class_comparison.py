@@ -64,10 +64,14 @@ def compare_classes(scan: Scan, models: Models, confidence: float) -> ComparedLo
         pr, _ = accumulate(scan, model_reader, shape.empty, budget_of_a_model)
         rows_by_model.append(pr)
 
-    breakdowns = [_Breakdown([Measurements.from_all_rows(pr, confidence) for pr in rows_by_model])]
+    breakdowns = [
+        _ModelFigures([Measurements.from_all_rows(pr, confidence) for pr in rows_by_model])
+    ]
     grouped = [pr for pr in rows_by_model if isinstance(pr, GroupedPR)]
     if grouped:
-        breakdowns.append(_Breakdown([Measurements.from_groups(pr, confidence) for pr in grouped]))
+        breakdowns.append(
+            _ModelFigures([Measurements.from_groups(pr, confidence) for pr in grouped])
+        )
 
     pairings = [breakdown.pairing() for breakdown in breakdowns]
     sums_by_breakdown = scan.run(_ClassSums(shape.reader, pairings)).sums
@@ -228,7 +232,7 @@ class _ClassSums(RowReducer[_AllSums]):
         self.take(other.sums)
 
 
-class _Breakdown:
+class _ModelFigures:
     """Every model's figures on all rows, or on the groups, with the curves in one order."""
 
     def __init__(self, measured_by_model: Sequence[Measurements]) -> None:

@@ -67,7 +67,7 @@ def compare_curves(
     # Each model is counted as if it were one class of a multilabel log.
     empty_of_all_models = MultilabelPR(len(models.names), template)
     shape = shape_with_groups(scan.query, empty_of_all_models, columns)
-    rows = _CountedRows(scan, shape, budget, models, policy)
+    rows = _CountedModels(scan, shape, budget, models, policy)
 
     whole = rows.curves_of_all_rows()
     curves = [model_curves.curve(0) for model_curves in whole]
@@ -107,7 +107,7 @@ def compare_curves(
     )
 
 
-class _CountedRows:
+class _CountedModels:
     """The result of the first pass: every model's rows, as a whole and in the user's groups."""
 
     def __init__(

@@ -135,7 +135,7 @@ def check(
         return question.answered(result, rows.pr.origin, rows.counts)
 
 
-class _Rows(NamedTuple):
+class _RowsToJudge(NamedTuple):
     """The rows to judge."""
 
     pr: Accumulator
@@ -153,7 +153,7 @@ class _Judge(NamedTuple):
     each_class: bool
     """Whether each class is held to the `requirements`. A decision always applies to each class."""
     baseline: Accumulator | None
-    rows: _Rows
+    rows: _RowsToJudge
     whole: Measurements
     groups: Measurements | None
 
@@ -234,22 +234,24 @@ def _load_baseline(baseline_query: Query, query: Query) -> Accumulator:
 
 def _read_rows(
     query: Query, requirements: Requirements, decision_check: DecisionCheck | None
-) -> _Rows:
+) -> _RowsToJudge:
     """Read the rows, so that they stay exact at every threshold that they are judged at."""
     if decision_check is None:
         pr, counts = accumulate_sources(query, MemoryBudget(cuts=requirements.thresholds))
-        return _Rows(pr=pr, parted=None, counts=counts)
+        return _RowsToJudge(pr=pr, parted=None, counts=counts)
 
     query_with_periods, policy_budget = decision_check.policy.to_read(query)
     budget = MemoryBudget(cuts=decision_check.all_thresholds, to_merge=policy_budget.to_merge)
     pr, counts = accumulate_sources(query_with_periods, budget)
     decision_check.require_fit(pr)
     if decision_check.policy.period is None:
-        return _Rows(pr=pr, parted=Parted(pr, pr._grouping, has_periods=False), counts=counts)
+        return _RowsToJudge(
+            pr=pr, parted=Parted(pr, pr._grouping, has_periods=False), counts=counts
+        )
     parted = Parted(pr, query.grouping, has_periods=True)
     without_periods = parted.whole if parted.groups is None else parted.groups
     without_periods.origin = pr.origin
-    return _Rows(pr=without_periods, parted=parted, counts=counts)
+    return _RowsToJudge(pr=without_periods, parted=parted, counts=counts)
 
 
 def _require_judgeable(pr: Accumulator, requirements: Requirements, each_class: bool) -> None:

@@ -67,7 +67,7 @@ def require_shareable(policy: Policy, query: Query) -> None:
         )
 
 
-class SecondPass(NamedTuple):
+class FoldPass(NamedTuple):
     """What it takes to read the log again, in folds."""
 
     scan: Scan
@@ -89,7 +89,7 @@ def choose_within_shared_budget(
     groups: CurvesWithPeriods,
     policy: Policy,
     confidence: float,
-    second_pass: SecondPass | None,
+    second_pass: FoldPass | None,
     shift: Shift,
 ) -> tuple[Choices, GroupTotals]:
     """Give the large groups thresholds of their own, and the small groups the common threshold.
@@ -174,7 +174,7 @@ class _Folds:
     """The log's rows, counted in a histogram for each group in each fold."""
 
     def __init__(
-        self, second_pass: SecondPass, large_keys: Sequence[Key], cluster_column: str, shift: Shift
+        self, second_pass: FoldPass, large_keys: Sequence[Key], cluster_column: str, shift: Shift
     ) -> None:
         """Read the log again. See `_FoldCounter` for `large_keys` and `cluster_column`."""
         query = second_pass.query

@@ -24,7 +24,7 @@ from streampr.analysis.prevalence import Shift, as_prevalence
 from streampr.analysis.queries import as_rankings
 from streampr.analysis.question import Question, Refused, asking
 from streampr.analysis.shared_budget import (
-    SecondPass,
+    FoldPass,
     choose_within_shared_budget,
     require_shareable,
 )
@@ -126,39 +126,39 @@ def choose_threshold(
         return _finish(question, result, pr, rows.counts)
 
 
-class _CountedRows(NamedTuple):
+class _CountedSource(NamedTuple):
     """What reading the source has given."""
 
     pr: Accumulator
     """The rows. With a budget for each period, they are grouped by those periods too."""
     counts: ScanCounts
-    second_pass: SecondPass | None
+    second_pass: FoldPass | None
     """How to read the log again, to test a shared budget's gain. None if that is not to be done."""
 
 
 def _read_rows(
     query: Query, policy: Policy, stack: ExitStack, *, share_budget: bool
-) -> _CountedRows:
+) -> _CountedSource:
     """Count the rows that a policy needs. A log to be read again stays open as long as `stack`."""
     query_with_periods, memory_budget = policy.to_read(query, is_shared=share_budget)
     if share_budget:
         require_shareable(policy, query)
     if not share_budget or has_states(query):  # A saved state cannot give its rows again.
         pr, counts = accumulate_sources(query_with_periods, memory_budget)
-        return _CountedRows(pr=pr, counts=counts, second_pass=None)
+        return _CountedSource(pr=pr, counts=counts, second_pass=None)
 
     scan = stack.enter_context(scanning(query_with_periods, needs_several_passes=True))
     shape = shape_of(scan, None, query.template())
     pr, _ = accumulate(
         scan, shape.reader, shape.empty, replace(memory_budget, limit=query.memory_limit)
     )
-    second_pass = SecondPass(scan=scan, query=query, columns=shape.reader.columns)
-    return _CountedRows(pr=pr, counts=scan.counts, second_pass=second_pass)
+    second_pass = FoldPass(scan=scan, query=query, columns=shape.reader.columns)
+    return _CountedSource(pr=pr, counts=scan.counts, second_pass=second_pass)
 
 
 def _choose_for_two_classes(
     parted: Parted,
-    rows: _CountedRows,
+    rows: _CountedSource,
     policy: Policy,
     confidence: float,
     *,

@@ -107,7 +107,7 @@ def _medians(values: Floats) -> Floats:
     return medians
 
 
-class _Estimate(NamedTuple):
+class _APWithError(NamedTuple):
     """Each curve's AP and its standard error, for independent rows."""
 
     value: Floats
@@ -137,17 +137,17 @@ def average_precision_interval(
     return Intervals(np.where(hidden_mass > 0, np.maximum(as_independent, in_full), low), high)
 
 
-def _estimate(steps: Steps, fp_squares: Floats) -> _Estimate:
+def _estimate(steps: Steps, fp_squares: Floats) -> _APWithError:
     """Return AP and its standard error, given the negatives' squares at or above each step."""
     influence = Influence.from_steps(steps)
     squares_between_steps = fp_squares - steps.segments.following(fp_squares)
     variance = influence.variance(steps.positives.squared(), squares_between_steps)
-    return _Estimate(value=influence.average_precision, error=np.sqrt(variance))
+    return _APWithError(value=influence.average_precision, error=np.sqrt(variance))
 
 
 def _estimate_with_unseen_negative(
     steps: Steps, fp_squares: Floats, unseen: UnseenWeights, design_effect: Floats
-) -> _Estimate:
+) -> _APWithError:
     """Return AP and its standard error, as if one more negative had been drawn near the top.
 
     Few negatives are seen among the top scores, and often none. The added negative is scored as a
@@ -167,7 +167,7 @@ def _estimate_with_unseen_negative(
     return _estimate(steps._replace(fp=fp), fp_squares + added_squares)
 
 
-def _lower_limit(estimate: _Estimate, z: Floats) -> Floats:
+def _lower_limit(estimate: _APWithError, z: Floats) -> Floats:
     """Return the higher of two lower limits: that on the logit scale, and that for an AP near 1.
 
     Near 1, the logit scale is far too wide, and 1 - AP is a sum over a few rows. That sum is taken
@@ -182,7 +182,7 @@ def _lower_limit(estimate: _Estimate, z: Floats) -> Floats:
     return limit
 
 
-def _moved_on_logit_scale(estimate: _Estimate, z: Floats) -> Floats:
+def _moved_on_logit_scale(estimate: _APWithError, z: Floats) -> Floats:
     """Return AP with z standard errors added to its logit. An AP of 0 or 1 stays as it is.
 
     By the delta method, the logit's standard error is error / (AP (1 - AP)).

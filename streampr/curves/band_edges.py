@@ -46,18 +46,18 @@ _MOST_PLACES = 16_384
 """A longer stretch is searched for a jump in strides first, and then around the best of them."""
 
 
-class _Stretches(NamedTuple):
+class _RowStretches(NamedTuple):
     """Runs of rows, each from one of the `_Places` down to a later place of the same curve."""
 
     starts: Indices
     ends: Indices
 
-    def where(self, mask: Bools) -> "_Stretches":
-        return _Stretches(starts=self.starts[mask], ends=self.ends[mask])
+    def where(self, mask: Bools) -> "_RowStretches":
+        return _RowStretches(starts=self.starts[mask], ends=self.ends[mask])
 
-    def split_at(self, cuts: Indices) -> "_Stretches":
+    def split_at(self, cuts: Indices) -> "_RowStretches":
         """Return the two parts of each stretch, given a place within each. They stay in order."""
-        return _Stretches(
+        return _RowStretches(
             starts=np.column_stack([self.starts, cuts]).ravel(),
             ends=np.column_stack([cuts, self.ends]).ravel(),
         )
@@ -135,12 +135,12 @@ class _Places(NamedTuple):
         """
         return self.segments.search(column, keys, self.segments.kept(places), side)
 
-    def stretches_between(self, is_cut: Bools) -> _Stretches:
+    def stretches_between(self, is_cut: Bools) -> _RowStretches:
         """Return the stretches from each cut to the next cut of the same curve."""
         cuts = np.flatnonzero(is_cut)
         curves = self.curves_of(cuts)
         is_within_a_curve = curves[:-1] == curves[1:]
-        return _Stretches(starts=cuts[:-1], ends=cuts[1:]).where(is_within_a_curve)
+        return _RowStretches(starts=cuts[:-1], ends=cuts[1:]).where(is_within_a_curve)
 
 
 def even_bands(source: PartlyLabelled) -> tuple[Bands, Bools]:
@@ -174,7 +174,7 @@ def even_bands(source: PartlyLabelled) -> tuple[Bands, Bools]:
     return _extended_into_gaps(bands, unknown, source, row_weights), unknown
 
 
-def _find_gaps(places: _Places, least_rows: Floats) -> _Stretches:
+def _find_gaps(places: _Places, least_rows: Floats) -> _RowStretches:
     """Return the stretches without a label that chance does not explain.
 
     A gap has over its curve's `least_rows`, and would have over `_MISSED_LABELS` labels at the
@@ -186,12 +186,12 @@ def _find_gaps(places: _Places, least_rows: Floats) -> _Stretches:
     least_sizes = places.segments.repeat(np.maximum(least_rows, _MISSED_LABELS))[0::2]
     is_large = sizes > least_sizes
     starts = 2 * np.flatnonzero(is_large)
-    candidates = _Stretches(starts=starts, ends=starts + 1)
+    candidates = _RowStretches(starts=starts, ends=starts + 1)
     expected_labels = sizes[is_large] * _labelled_share_around(places, candidates)
     return candidates.where(expected_labels > _MISSED_LABELS)
 
 
-def _labelled_share_around(places: _Places, stretches: _Stretches) -> Floats:
+def _labelled_share_around(places: _Places, stretches: _RowStretches) -> Floats:
     """Return the labelled share next to each stretch without labels, or NaN if it has no neighbour.
 
     The share on either side is that of the nearest few labels, and the lower of the two counts.
@@ -216,7 +216,7 @@ def _labelled_share_around(places: _Places, stretches: _Stretches) -> Floats:
     return np.fmin(share_above, share_below)
 
 
-def _find_jumps(places: _Places, stretches: _Stretches) -> Indices:
+def _find_jumps(places: _Places, stretches: _RowStretches) -> Indices:
     """Return the places at which the labelled share jumps, by binary segmentation."""
     jumps = [np.empty(0, np.intp)]
     for _ in range(_ROUNDS_OF_JUMPS):
@@ -229,7 +229,7 @@ def _find_jumps(places: _Places, stretches: _Stretches) -> Indices:
     return np.concatenate(jumps)
 
 
-def _likeliest_jumps(places: _Places, stretches: _Stretches) -> tuple[Indices, Floats]:
+def _likeliest_jumps(places: _Places, stretches: _RowStretches) -> tuple[Indices, Floats]:
     """Return the best place to split each stretch, and the log likelihood that the split gains.
 
     A stretch that cannot be split gets the place -1, and a gain of minus infinity.
@@ -265,7 +265,7 @@ def _likeliest_jumps(places: _Places, stretches: _Stretches) -> tuple[Indices, F
         stop = np.maximum(np.minimum(stop, best_cuts + strides + 1), first)
 
 
-def _cuts_by_rank(places: _Places, stretches: _Stretches) -> Indices:
+def _cuts_by_rank(places: _Places, stretches: _RowStretches) -> Indices:
     """Return the ends of bands whose ranks grow by a fixed ratio, each with enough labels.
 
     Each round cuts one band off the top of every stretch that then has enough labels left.
@@ -281,7 +281,7 @@ def _cuts_by_rank(places: _Places, stretches: _Stretches) -> Indices:
         cuts += cuts % 2  # A band ends at a labelled score, which is an even place.
         cuts = np.minimum(cuts, ends)
         leaves_enough = labels[ends] - labels[cuts] >= _FEWEST_LABELS
-        stretches = _Stretches(starts=cuts, ends=ends).where(leaves_enough)
+        stretches = _RowStretches(starts=cuts, ends=ends).where(leaves_enough)
         all_cuts.append(stretches.starts)
     return np.concatenate(all_cuts)
 

@@ -33,7 +33,7 @@ _IMPOSSIBLE_SHARE = 2
 """More of a band than there is. It is the least share to flag where no share meets a limit."""
 
 
-class _Range(NamedTuple):
+class _AllowedValues(NamedTuple):
     """The values from 0 up that one of a goal's fields may have."""
 
     name_in_errors: str
@@ -43,14 +43,14 @@ class _Range(NamedTuple):
 
 
 _RANGE_OF_FIELD = {
-    "min_precision": _Range("minimum precision", most=1, ends="[]"),
-    "min_recall": _Range("minimum recall", most=1, ends="[]"),
-    "max_flagged": _Range("max flagged", most=math.inf, ends="[)"),
-    "fp_cost": _Range("fp cost", most=math.inf, ends="[)"),
-    "fn_cost": _Range("fn cost", most=math.inf, ends="[)"),
-    "beta": _Range("beta", most=math.inf, ends="()"),
-    "confidence": _Range("confidence", most=1, ends="()"),
-    "max_fpr": _Range("maximum false-positive rate", most=1, ends="[]"),
+    "min_precision": _AllowedValues("minimum precision", most=1, ends="[]"),
+    "min_recall": _AllowedValues("minimum recall", most=1, ends="[]"),
+    "max_flagged": _AllowedValues("max flagged", most=math.inf, ends="[)"),
+    "fp_cost": _AllowedValues("fp cost", most=math.inf, ends="[)"),
+    "fn_cost": _AllowedValues("fn cost", most=math.inf, ends="[)"),
+    "beta": _AllowedValues("beta", most=math.inf, ends="()"),
+    "confidence": _AllowedValues("confidence", most=1, ends="()"),
+    "max_fpr": _AllowedValues("maximum false-positive rate", most=1, ends="[]"),
 }
 
 

@@ -51,7 +51,7 @@ class _GroupBands(NamedTuple):
         return np.append(of_groups, of_pool)[self.origins]
 
 
-class _Ranges(NamedTuple):
+class _ScoreRanges(NamedTuple):
     """Ranges of scores for each group, which may overlap. Each excludes its end."""
 
     starts: RunsTable
@@ -135,7 +135,7 @@ def _repeated(spans: SpanTable, mask: Bools) -> SpanTable:
     return SpanTable(np.tile(spans.low, count), np.tile(spans.high, count), segments)
 
 
-def _unknown_ranges(span_tables: list[SpanTable], unlabelled: RunsTable) -> _Ranges:
+def _unknown_ranges(span_tables: list[SpanTable], unlabelled: RunsTable) -> _ScoreRanges:
     """Return each group's spans in any of some tables, as far as they hold its unlabelled rows."""
     starts = RunsTable.empty(len(unlabelled))
     ends = RunsTable.empty(len(unlabelled))
@@ -143,10 +143,10 @@ def _unknown_ranges(span_tables: list[SpanTable], unlabelled: RunsTable) -> _Ran
         ranges = _trimmed_to_rows(spans, unlabelled.whole)
         starts = starts.plus(ranges.starts)
         ends = ends.plus(ranges.ends)
-    return _Ranges(starts=starts, ends=ends)
+    return _ScoreRanges(starts=starts, ends=ends)
 
 
-def _trimmed_to_rows(spans: SpanTable, rows: Tallies) -> _Ranges:
+def _trimmed_to_rows(spans: SpanTable, rows: Tallies) -> _ScoreRanges:
     """Return the spans that hold any of some rows, each cut off just above its highest row."""
     scores = rows.tally.scores
     # The entries of a span lie from its first up to its stop, which is excluded.
@@ -159,4 +159,4 @@ def _trimmed_to_rows(spans: SpanTable, rows: Tallies) -> _Ranges:
     highest_scores = scores[stops[kept] - 1].astype(np.float64)
     starts = Tallies(Tally(spans.low[kept]), segments)
     ends = Tallies(Tally(np.nextafter(highest_scores, np.inf)), segments)
-    return _Ranges(starts=RunsTable((starts,)), ends=RunsTable((ends,)))
+    return _ScoreRanges(starts=RunsTable((starts,)), ends=RunsTable((ends,)))

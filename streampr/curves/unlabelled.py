@@ -15,44 +15,44 @@ from streampr.curves.runs import Runs
 from streampr.curves.tallies import RunsTable
 from streampr.inputs.arrays import Bools, Floats, Indices
 
-Rows = TypeVar("Rows", Runs, RunsTable)
+AnyRuns = TypeVar("AnyRuns", Runs, RunsTable)
 """The rows of one curve, or of each curve of a table."""
 
 
-class UnlabelledCounts(NamedTuple, Generic[Rows]):
+class UnlabelledCounts(NamedTuple, Generic[AnyRuns]):
     """The rows without a label, and what the recorded probabilities say of them."""
 
-    unlabelled: Rows
+    unlabelled: AnyRuns
     """All the rows without a label."""
-    pending: Rows
+    pending: AnyRuns
     """The unlabelled rows that were drawn for a label, each weighted by 1/p."""
-    positives: Rows
+    positives: AnyRuns
     """What the labelled positives stand for beyond themselves, at their own scores."""
-    negatives: Rows
+    negatives: AnyRuns
     """Likewise, what the labelled negatives stand for."""
-    amounts: Rows
+    amounts: AnyRuns
     """Likewise, the amounts that the labelled positives stand for."""
 
 
-class Imputed(NamedTuple, Generic[Rows]):
+class Imputed(NamedTuple, Generic[AnyRuns]):
     """What the unlabelled rows are taken to be, where `imputation.py` estimates group by group.
 
     Every field is some rows, so the estimates of several groups add up field by field.
     """
 
-    positives: Rows
+    positives: AnyRuns
     """The unlabelled rows, each weighted by its chance of being a positive."""
-    negatives: Rows
+    negatives: AnyRuns
     """The same rows, each weighted by its chance of being a negative."""
-    stood_for_by_positives: Rows
+    stood_for_by_positives: AnyRuns
     """At the scores of the labelled positives, the unlabelled mass that they stand for."""
-    stood_for_by_negatives: Rows
+    stood_for_by_negatives: AnyRuns
     """The same for the labelled negatives."""
-    amounts: Rows
+    amounts: AnyRuns
     """At the scores of the labelled positives, the amounts that they stand for."""
-    unknown_starts: Rows
+    unknown_starts: AnyRuns
     """A row at the lowest score of each range in which a group has no labels by design."""
-    unknown_ends: Rows
+    unknown_ends: AnyRuns
     """A row at the end of each such range. The range excludes its end."""
 
 

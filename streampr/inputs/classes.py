@@ -29,7 +29,7 @@ _IGNORED_LABEL = 2
 """Each class is checked with the labels 1 and 0. This third label marks the rows to leave out."""
 
 
-class _LabelTable(NamedTuple):
+class _LabelsAsClasses(NamedTuple):
     """What each distinct label is to the classes."""
 
     class_index: Array
@@ -135,7 +135,7 @@ def _codes_of_highest_scores(batches: Sequence[Batch], classes: Sequence[Label])
 
 def _look_up_labels(
     labels: Categorical[object], classes: Sequence[Label], rule: LabelRule
-) -> _LabelTable:
+) -> _LabelsAsClasses:
     """Return the table of the distinct labels, or raise at one that is none of the classes."""
     index_by_class = {label: index for index, label in enumerate(classes)}
     class_index = np.full(len(labels.values), -1)
@@ -153,4 +153,4 @@ def _look_up_labels(
             fault = f"is none of the classes {listed(classes)}"
             remedy = f"Name every class, or leave such rows out with `ignore_label={shown(value)}`."
             raise RowError(LABEL, first(labels.codes == code), value, fault, remedy)
-    return _LabelTable(class_index, label_for_others)
+    return _LabelsAsClasses(class_index, label_for_others)

@@ -37,7 +37,7 @@ _SCREENING_SHARE = 0.8
 it skips may show a little more."""
 
 
-class _Measurement(NamedTuple):
+class _SignalFigures(NamedTuple):
     """The figures of a signal, as measured in one of the ways of `_measurements`."""
 
     signal: str
@@ -255,7 +255,7 @@ def _one_stretch(
 
 def _measurements(
     observed: Observations, members: Bools, limits: dict[str, float], threshold_cells: Indices
-) -> Iterator[_Measurement]:
+) -> Iterator[_SignalFigures]:
     """Yield the figures of each signal in some stretches, measured in up to three ways.
 
     1. From all periods, with at least the usual number of positives. This sees a worse ranking.
@@ -271,13 +271,13 @@ def _measurements(
         trusted_periods = Stretches(observed, members & observed.is_trusted)
     for signal, limit in limits.items():
         figures = all_periods.figures(signal, limit, threshold_cells)
-        yield _Measurement(signal, figures, is_upper_bound=False)
+        yield _SignalFigures(signal, figures, is_upper_bound=False)
         if trusted_periods is not None and signal != MIN_RECALL:
             figures = trusted_periods.figures(signal, limit, threshold_cells)
-            yield _Measurement(signal, figures, is_upper_bound=False)
+            yield _SignalFigures(signal, figures, is_upper_bound=False)
         if signal == MIN_PRECISION:
             figures = all_periods.precision_at_best(limit, threshold_cells)
-            yield _Measurement(signal, figures, is_upper_bound=True)
+            yield _SignalFigures(signal, figures, is_upper_bound=True)
 
 
 def _shows_fall(

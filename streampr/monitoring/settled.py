@@ -20,7 +20,7 @@ from streampr.curves.unlabelled import imputed_of_curve, total_imputed
 from streampr.monitoring.events import ALL_ROWS
 from streampr.monitoring.groups import GroupCodes
 
-Rows = TypeVar("Rows", bound=Accumulator)
+AnyAccumulator = TypeVar("AnyAccumulator", bound=Accumulator)
 _POSITIVES_ONLY = (
     "Only positives have been labelled, so AP and precision cannot be measured. "
     'If a row without a label is a negative, give `unlabelled="negative"`.'
@@ -86,7 +86,7 @@ class SettledRows:
             return str(unlabelled.unfair(self._why_unfair))
         return None
 
-    def treat_like_window(self, rows: Rows) -> Rows:
+    def treat_like_window(self, rows: AnyAccumulator) -> AnyAccumulator:
         """Give other rows of this monitor, such as one pane's, the window's treatment, in place."""
         if self._declared == "skip":
             rows._drop_unlabelled()

@@ -76,11 +76,11 @@ class Frames:
                         pickle.dump(batch, file)
                 else:
                     pickle.dump(frame, file)
-        return replace(self, frames=_Spool(path), can_be_read_again=True)
+        return replace(self, frames=_FrameSpool(path), can_be_read_again=True)
 
 
 @dataclass(frozen=True)
-class _Spool:
+class _FrameSpool:
     """Frames in a temporary file that this process wrote."""
 
     path: Path

@@ -44,7 +44,7 @@ class StagedLabels(NamedTuple):
     stage_of_positive: Indices
 
 
-class _Slices(NamedTuple):
+class _CohortSlices(NamedTuple):
     """The slices of all cohorts, in one series."""
 
     scores: Segments
@@ -63,7 +63,7 @@ class _Slices(NamedTuple):
     """The mass of the known positives."""
 
     @staticmethod
-    def from_cohorts(cohorts: Cohorts, staged: StagedLabels) -> "_Slices":
+    def from_cohorts(cohorts: Cohorts, staged: StagedLabels) -> "_CohortSlices":
         """Cut the scores wherever the stratum changes, and at even steps of rank."""
         ranks = _ranks(cohorts)
         # Strata and ranks both rise with the score, so their sum changes wherever either does.
@@ -71,7 +71,7 @@ class _Slices(NamedTuple):
         mass = scores.sum(cohorts.mass)
         known_positives = scores.sum(cohorts.known_positives)
         strata = staged.stratum_of_score[scores.starts]
-        return _Slices(
+        return _CohortSlices(
             scores=scores,
             of_cohorts=of_cohorts,
             mass=mass,
@@ -92,7 +92,7 @@ def chances_to_come(
     Say that a row has the chance p of being positive, and that a share s of the labels is due. If
     its label has not come, Bayes' rule leaves it the chance p (1 - s) / (1 - p s).
     """
-    slices = _Slices.from_cohorts(cohorts, staged)
+    slices = _CohortSlices.from_cohorts(cohorts, staged)
     chances = _fit_chances(cohorts, slices, settled_chances, burst_size)
     shares_due = np.minimum(slices.exposure / np.maximum(slices.mass_by_stage, TINY), 1)
     chances_without_label = chances * (1 - shares_due) / (1 - chances * shares_due)
@@ -104,7 +104,7 @@ def chances_to_come(
 
 
 def _fit_chances(
-    cohorts: Cohorts, slices: _Slices, settled_chances: Floats, burst_size: float
+    cohorts: Cohorts, slices: _CohortSlices, settled_chances: Floats, burst_size: float
 ) -> Floats:
     """Return the model's chance of a positive, on the axes (slice, stage)."""
     settled_positives = slices.scores.sum(cohorts.mass * settled_chances)

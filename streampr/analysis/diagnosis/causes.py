@@ -12,7 +12,7 @@ import numpy as np
 
 from streampr.analysis.diagnosis.changes import Change, describe_steps
 from streampr.analysis.diagnosis.coded import Passes
-from streampr.analysis.diagnosis.effects import Step, Stretches, confirmed_steps
+from streampr.analysis.diagnosis.effects import MassAroundChange, Step, confirmed_steps
 from streampr.analysis.diagnosis.immature import LateLabels
 from streampr.analysis.diagnosis.search import ChangeSearch, Effect, Finding
 from streampr.analysis.diagnosis.space import SearchSpace, at_prevalence
@@ -74,7 +74,7 @@ class CauseFinder:
 
         slice_ = self.space.slices[number]
         mass = logged_mass(self.passes, self.space, slice_)
-        stretches = Stretches.from_mass(np.add.reduceat(mass, [0, start]), change=0)
+        stretches = MassAroundChange.from_mass(np.add.reduceat(mass, [0, start]), change=0)
         counterfactual = at_prevalence(stretches.earlier, stretches.later.sum(axis=1))
         effect = Effect(size=stretches.effect(counterfactual, self.space), error=error)
         step = Step(start=start, effect=effect, moved="positives")

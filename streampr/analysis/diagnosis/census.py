@@ -119,7 +119,7 @@ class Census(AccumulatingReducer):
             )
 
 
-class _Candidates(NamedTuple):
+class _SampleCandidates(NamedTuple):
     """Rows that may stay in a sample. `keys` and `numbers` are as in `ClassSample`."""
 
     draws: Floats
@@ -133,7 +133,7 @@ class _Reservoir:
     def __init__(self, column_count: int) -> None:
         self._column_count = column_count
         self._offered_rows = 0
-        no_rows = _Candidates(
+        no_rows = _SampleCandidates(
             draws=np.empty(0),
             keys=np.empty((column_count, 0), object),
             numbers=np.empty((column_count, 0)),
@@ -162,10 +162,10 @@ class _Reservoir:
         self._parts += other._parts
         self._trim()
 
-    def _read(self, raw_batch: RawBatch, draws: Floats) -> _Candidates:
+    def _read(self, raw_batch: RawBatch, draws: Floats) -> _SampleCandidates:
         """Read every column as keys, and also as numbers if all its values are numbers."""
         shape = (self._column_count, raw_batch.rows)
-        candidates = _Candidates(draws, np.empty(shape, object), np.full(shape, np.nan))
+        candidates = _SampleCandidates(draws, np.empty(shape, object), np.full(shape, np.nan))
         if not raw_batch.rows:
             return candidates
         for column in range(self._column_count):
@@ -184,7 +184,7 @@ class _Reservoir:
             return
         draws = np.hstack([part.draws for part in self._parts])
         lowest = np.argsort(draws, kind="stable")[:_SAMPLE_ROWS]
-        kept = _Candidates(
+        kept = _SampleCandidates(
             draws=draws[lowest],
             keys=np.hstack([part.keys for part in self._parts]).take(lowest, axis=1),
             numbers=np.hstack([part.numbers for part in self._parts]).take(lowest, axis=1),

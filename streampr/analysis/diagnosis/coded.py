@@ -74,7 +74,7 @@ def passes_over(scan: Scan, reader: RowReader, space: SearchSpace) -> Iterator[P
         return
     most_bytes = int(min(scan.query.memory_limit * _MEMORY_SHARE, _MOST_BYTES_IN_MEMORY))
     with SpooledTemporaryFile(most_bytes) as file:
-        yield from_log.run(_Spool(file))
+        yield from_log.run(_CodedRowSpool(file))
 
 
 class _PassesOverLog(NamedTuple):
@@ -88,7 +88,7 @@ class _PassesOverLog(NamedTuple):
         return self.scan.run(_Coder(self.reader, self.space, sink)).sink
 
 
-class _Spool:
+class _CodedRowSpool:
     """A `Sink` that keeps the coded rows in a file, and then the `Passes` that replay them."""
 
     def __init__(self, file: IO[bytes]) -> None:

@@ -38,7 +38,7 @@ class Step(NamedTuple):
     """For ranking, whether the scores of the "positives" or of the "negatives" did the most."""
 
 
-class Stretches(NamedTuple):
+class MassAroundChange(NamedTuple):
     """The mass in the stretches before and after one change, with the axes (class, cell)."""
 
     earlier: Floats
@@ -48,9 +48,9 @@ class Stretches(NamedTuple):
     later_rest: Floats
 
     @staticmethod
-    def from_mass(by_stretch: Floats, change: int) -> "Stretches":
+    def from_mass(by_stretch: Floats, change: int) -> "MassAroundChange":
         """Take them from mass by (stretch, side, class, cell). Change 0 ends the first stretch."""
-        return Stretches(
+        return MassAroundChange(
             earlier=by_stretch[change, INSIDE],
             later=by_stretch[change + 1, INSIDE],
             earlier_rest=by_stretch[change, OUTSIDE],
@@ -112,7 +112,7 @@ def _ranking_steps(
     steps = []
     for change, first_order in enumerate(finding.effects):
         start = finding.edges[change + 1]
-        stretches = Stretches.from_mass(by_stretch, change)
+        stretches = MassAroundChange.from_mass(by_stretch, change)
         counterfactual = _with_earlier_scores(stretches, missing_share_rises[change])
         size = stretches.effect(counterfactual, space)
 
@@ -133,7 +133,7 @@ def _ranking_steps(
     return steps
 
 
-def _with_earlier_scores(stretches: Stretches, missing_share_rise: float) -> Floats:
+def _with_earlier_scores(stretches: MassAroundChange, missing_share_rise: float) -> Floats:
     """Return the slice's later mass, had each class kept the scores that it had earlier.
 
     A class without earlier rows stays as it is. A rise in the share of negatives that are positives
@@ -170,7 +170,7 @@ def _share_steps(finding: Finding, mass: SliceMass, space: SearchSpace) -> list[
         if positives_moved and moves[change] < 0 and space.is_immature(start):
             continue  # Late labels look the same as a loss of positives.
 
-        stretches = Stretches.from_mass(by_stretch, change)
+        stretches = MassAroundChange.from_mass(by_stretch, change)
         class_ratios = factors[:, start] / factors[:, previous_start]
         size = stretches.effect(_with_earlier_shares(kind, stretches, class_ratios), space)
         error = first_order.error * _ratio_to_first_order(size, first_order)
@@ -178,7 +178,9 @@ def _share_steps(finding: Finding, mass: SliceMass, space: SearchSpace) -> list[
     return steps
 
 
-def _with_earlier_shares(kind: ChangeKind, stretches: Stretches, class_ratios: Floats) -> Floats:
+def _with_earlier_shares(
+    kind: ChangeKind, stretches: MassAroundChange, class_ratios: Floats
+) -> Floats:
     """Return the slice's later mass, had its prevalence or its share of the rows stayed as it was.
 
     `class_ratios` has what each class's later mass must be multiplied by for that. A ratio is not

@@ -63,7 +63,7 @@ class Finding(NamedTuple):
     """What takes these changes out of the rows."""
 
 
-class _Periods(NamedTuple):
+class _PeriodRange(NamedTuple):
     """The periods from `first` up to but without `end`. A test sees only these."""
 
     first: int
@@ -108,7 +108,7 @@ class ChangeSearch:
         self._searched_count = searched_count
         self._numbers = sums.numbers
         self._moments = sums.moments
-        self._all_periods = _Periods(0, space.period_count)
+        self._all_periods = _PeriodRange(0, space.period_count)
         self._tests = ChangeTests(
             average_precision=average_precision,
             least_effect=min_change / 2,  # A first-order effect may be too low.
@@ -150,7 +150,7 @@ class ChangeSearch:
         effects = []
         for change, effect in enumerate(finding.effects):
             first, start, end = finding.edges[change : change + 3]
-            periods = _Periods(first, end)
+            periods = _PeriodRange(first, end)
             [residuals] = self._evidence("ranking", numbers, periods).effect
             residual = float(residuals[periods.index_of(start)])
             effects.append(effect._replace(size=effect.size + residual))
@@ -190,7 +190,7 @@ class ChangeSearch:
             return math.sqrt(-2 * math.log(risk))
         return -NormalDist().inv_cdf(risk / 2)  # Two-sided.
 
-    def _strengths(self, kind: ChangeKind, numbers: Indices, periods: _Periods) -> Floats:
+    def _strengths(self, kind: ChangeKind, numbers: Indices, periods: _PeriodRange) -> Floats:
         """Return strengths by (slice, start). A slice that is nowhere significant has zeros."""
         block_size = _BLOCK_SIZE // periods.length
         if self._moments.by_bucket is not None:
@@ -210,18 +210,20 @@ class ChangeSearch:
         list(threads.ahead(fill_block, range(0, len(numbers), block_size)))
         return strengths
 
-    def _may_be_significant(self, kind: ChangeKind, numbers: Indices, periods: _Periods) -> Bools:
+    def _may_be_significant(
+        self, kind: ChangeKind, numbers: Indices, periods: _PeriodRange
+    ) -> Bools:
         """Say which slices pass by sampling error alone. No other slice can pass the whole test."""
         without_buckets = self._moments._replace(by_bucket=None)
         inside, whole = self._select(without_buckets, numbers, periods)
         return self._tests.highest_squared_z(kind, inside, whole) >= self._critical_z(kind) ** 2
 
-    def _evidence(self, kind: ChangeKind, numbers: Indices, periods: _Periods) -> Evidence:
+    def _evidence(self, kind: ChangeKind, numbers: Indices, periods: _PeriodRange) -> Evidence:
         inside, whole = self._select(self._moments, numbers, periods)
         return self._tests.evidence(kind, inside, whole)
 
     def _select(
-        self, moments: Moments, numbers: Indices, periods: _Periods
+        self, moments: Moments, numbers: Indices, periods: _PeriodRange
     ) -> tuple[Moments, Moments]:
         """Return the moments of some slices, and those of all rows, in some periods."""
         places = self._numbers.searchsorted(numbers)
@@ -236,7 +238,7 @@ class ChangeSearch:
         # A start may have been placed while other changes were in view. So each is placed again,
         # between its two neighbours.
         for edge in range(1, len(edges) - 1):
-            periods = _Periods(edges[edge - 1], edges[edge + 1])
+            periods = _PeriodRange(edges[edge - 1], edges[edge + 1])
             evidence = self._evidence(kind, np.array([number]), periods)
             if evidence.strength.any():
                 edges[edge] = periods.start_at(int(evidence.strength.argmax()))
@@ -250,7 +252,7 @@ class ChangeSearch:
             correction=self._correction(kind, number, edges),
         )
 
-    def _find_starts(self, kind: ChangeKind, number: int, periods: _Periods) -> list[int]:
+    def _find_starts(self, kind: ChangeKind, number: int, periods: _PeriodRange) -> list[int]:
         """Return the starts of a slice's changes within some periods, by binary segmentation.
 
         That takes the strongest start, and then searches the periods on each side of it.
@@ -267,8 +269,8 @@ class ChangeSearch:
             if strengths[best] < _NEARLY_AS_STRONG * strongest_rival:
                 return []
         start = periods.start_at(best)
-        earlier_starts = self._find_starts(kind, number, _Periods(periods.first, start))
-        later_starts = self._find_starts(kind, number, _Periods(start, periods.end))
+        earlier_starts = self._find_starts(kind, number, _PeriodRange(periods.first, start))
+        later_starts = self._find_starts(kind, number, _PeriodRange(start, periods.end))
         return [*earlier_starts, start, *later_starts]
 
     def _correction(self, kind: ChangeKind, number: int, edges: list[int]) -> Correction:

@@ -53,7 +53,7 @@ class SliceMass(NamedTuple):
     as_logged: Floats
 
 
-class _Totals:
+class _LazySums:
     """Sums whose array is made on first use, so an empty sink is cheap to send to a cluster."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
@@ -66,7 +66,7 @@ class _Totals:
             self._array = np.zeros(self._shape)
         return self._array
 
-    def merge(self, other: "_Totals") -> None:
+    def merge(self, other: "_LazySums") -> None:
         if other._array is not None:
             self.array[:] += other._array
 
@@ -92,7 +92,7 @@ class _SliceSums:
         self._detailed = detailed
         self._has_weights = has_weights
 
-        self._all_totals: list[_Totals] = []
+        self._all_totals: list[_LazySums] = []
         # If all weights are 1, then ww is w and wwx is wx, so three sums give all five moments.
         self._moments = self._new_slice_totals(value_count=5 if has_weights else 3)
         self._by_bucket = None
@@ -112,19 +112,19 @@ class _SliceSums:
         for totals, other_totals in zip(self._all_totals, other._all_totals, strict=True):
             totals.merge(other_totals)
 
-    def _new_totals(self, shape: tuple[int, ...]) -> _Totals:
+    def _new_totals(self, shape: tuple[int, ...]) -> _LazySums:
         """Return new totals, which `merge` will include."""
-        totals = _Totals(shape)
+        totals = _LazySums(shape)
         self._all_totals.append(totals)
         return totals
 
-    def _new_slice_totals(self, value_count: int, bin_count: int = 1) -> _Totals:
+    def _new_slice_totals(self, value_count: int, bin_count: int = 1) -> _LazySums:
         """Return new totals with the axes (value, slice, class, period, bin)."""
         return self._new_totals((value_count, len(self.numbers), 2, self._period_count, bin_count))
 
     def _add_to(
         self,
-        totals: _Totals,
+        totals: _LazySums,
         rows: CodedRows,
         values: Sequence[Floats | None],
         bins: Array | int = 0,

@@ -106,7 +106,7 @@ class _CheckedRows(NamedTuple):
     batches: list[Batch]
 
 
-class _Range(NamedTuple):
+class _NumberRange(NamedTuple):
     """The numbers with `low <= x < high`. None is an open end."""
 
     low: float | None
@@ -125,7 +125,7 @@ class _ColumnSlices:
         self.name = name
         self._conditions: dict[int, Condition] = {}
         """The slices of one value, or of a missing value."""
-        self._ranges: dict[int, _Range] = {}
+        self._ranges: dict[int, _NumberRange] = {}
         self._zone_of_ranges: tzinfo | None = None
         """None if the ranges are of numbers, and not of times."""
         for index, candidate in candidates.items():
@@ -134,7 +134,7 @@ class _ColumnSlices:
                 parsed = parse_where([candidate.condition()], zone, {name: role})
                 self._conditions[index] = parsed.condition
             else:
-                self._ranges[index] = _Range(*feature.limits(candidate.level))
+                self._ranges[index] = _NumberRange(*feature.limits(candidate.level))
                 self._zone_of_ranges = feature.zone
 
     def rows_inside(self, raw_batch: RawBatch) -> Iterator[tuple[int, Bools]]:

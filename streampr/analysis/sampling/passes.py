@@ -188,7 +188,7 @@ def _sketch_rows(rows: _ScoredRows) -> list[RankSketch]:
     return [RankSketch.from_rows(scores, rows.codes, rows.strata) for scores in rows.score_columns]
 
 
-class _Candidates(NamedTuple):
+class _DrawableRows(NamedTuple):
     """Rows that may yet be drawn: the band and the ticket of each, and their columns."""
 
     bands: Indices
@@ -196,8 +196,8 @@ class _Candidates(NamedTuple):
     table: pa.Table
 
     @staticmethod
-    def from_parts(parts: list["_Candidates"]) -> "_Candidates":
-        return _Candidates(
+    def from_parts(parts: list["_DrawableRows"]) -> "_DrawableRows":
+        return _DrawableRows(
             bands=np.concatenate([part.bands for part in parts]),
             tickets=np.concatenate([part.tickets for part in parts]),
             table=concatenated([part.table for part in parts]),
@@ -211,8 +211,8 @@ class _Candidates(NamedTuple):
         places[order] = by_band.places_within()
         return places
 
-    def take(self, rows: Indices) -> "_Candidates":
-        return _Candidates(self.bands[rows], self.tickets[rows], self.table.take(rows))
+    def take(self, rows: Indices) -> "_DrawableRows":
+        return _DrawableRows(self.bands[rows], self.tickets[rows], self.table.take(rows))
 
 
 class Drawing(_Pass):
@@ -235,7 +235,7 @@ class Drawing(_Pass):
         self._band_sizes = np.zeros(band_count, np.intp)
         self._ticket_limits = np.ones(band_count)
         """A band that is full takes only a row with a lower ticket than this."""
-        self._parts: list[_Candidates] = []
+        self._parts: list[_DrawableRows] = []
 
     def add(self, raw_batches: Iterable[RawBatch]) -> None:
         held = 0
@@ -248,12 +248,12 @@ class Drawing(_Pass):
             tickets = self._rng.random(len(bands))
             kept = np.flatnonzero(tickets < self._ticket_limits.take(bands))
             table = pa.table(columns_of(raw_batch.take(kept)))
-            self._parts.append(_Candidates(bands=bands[kept], tickets=tickets[kept], table=table))
+            self._parts.append(_DrawableRows(bands=bands[kept], tickets=tickets[kept], table=table))
             held += len(kept)
 
     def draw(self) -> tuple[pa.Table, Floats]:
         """Return the sample in a random order, and each row's chance: its band's quota / size."""
-        candidates = _Candidates.from_parts(self._parts)
+        candidates = _DrawableRows.from_parts(self._parts)
         quotas = self._plan.quotas(np.minimum(self._band_sizes, self._capacities))
         chosen = np.flatnonzero(candidates.places_in_bands() < quotas[candidates.bands])
         drawn = candidates.take(self._rng.permutation(chosen))
@@ -269,7 +269,7 @@ class Drawing(_Pass):
 
     def _trim(self) -> int:
         """Drop the candidates that their bands have no room for, and return how many are left."""
-        candidates = _Candidates.from_parts(self._parts)
+        candidates = _DrawableRows.from_parts(self._parts)
         places = candidates.places_in_bands()
         last_places = self._capacities[candidates.bands] - 1
         fills_band = places == last_places

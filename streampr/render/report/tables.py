@@ -40,7 +40,7 @@ class PeriodRows(NamedTuple):
     segments: Segments
 
 
-class _Cells(NamedTuple):
+class _HtmlCells(NamedTuple):
     """The cells of a table as HTML, without the tags of their rows."""
 
     header: str
@@ -150,14 +150,14 @@ def _boxed_table(header: str, bodies: str, name_count: int, width_in_ems: float)
     )
 
 
-def _cells_of(table: TextTable) -> _Cells:
+def _cells_of(table: TextTable) -> _HtmlCells:
     """Return a table's cells as HTML. Its first columns are names, and the others are figures."""
     name_count = table.text_columns
     texts_by_column = [[column.title, *column.cells()] for column in table.columns]
     cells_by_column = _name_cells(texts_by_column[:name_count])
     cells_by_column += [_figure_cells(texts) for texts in texts_by_column[name_count:]]
     header, *rows = map("".join, zip(*cells_by_column, strict=True))
-    return _Cells(header=header, rows=rows, width_in_ems=_width_in_ems(texts_by_column))
+    return _HtmlCells(header=header, rows=rows, width_in_ems=_width_in_ems(texts_by_column))
 
 
 def _name_cells(columns: Sequence[Sequence[str]]) -> list[list[str]]:

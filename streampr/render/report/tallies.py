@@ -83,7 +83,7 @@ def _running_costs(
     return segments.prefix_sums(periods_with_rows * segments.repeat(cost_of_a_tally))
 
 
-class Tallies(NamedTuple):
+class PeriodTallies(NamedTuple):
     """The tallies of some periods, one period after another."""
 
     period_points: Indices
@@ -98,7 +98,7 @@ def find_tallies(
     member_of_period: Indices,
     tallied_depths: Floats,
     tallied_segments: Segments,
-) -> Tallies:
+) -> PeriodTallies:
     """Return each period's tallies: the tallied points at which its counts change.
 
     `member_of_period` has the overall curve that each period belongs to. Each overall curve has a
@@ -124,4 +124,4 @@ def find_tallies(
     # A point that is deeper than all its member's tallied points is flagged by none.
     is_flagged = first_to_flag < periods.segments.repeat(tallied_segments.ends[member_of_period])
     points = np.flatnonzero(is_deepest & is_flagged)
-    return Tallies(period_points=points, counted_at=first_to_flag[points])
+    return PeriodTallies(period_points=points, counted_at=first_to_flag[points])

@@ -34,19 +34,19 @@ _SAMPLE_ROWS = 1000
 """How many rows of each table are searched for the wanted columns. There may be many tables."""
 
 
-class _Table(NamedTuple):
+class _DocumentRows(NamedTuple):
     """One way of reading a part of a document as rows."""
 
     keys: tuple[str, ...]
     """The keys that lead from the top of the document to that part."""
     rows: Sequence[JsonValue]
 
-    def with_rows_under_keys(self) -> "_Table":
+    def with_rows_under_keys(self) -> "_DocumentRows":
         """Return the table with each row nested under the keys, for names such as `test.score`."""
         rows = self.rows
         for key in reversed(self.keys):
             rows = [{key: row} for row in rows]
-        return _Table(self.keys, rows)
+        return _DocumentRows(self.keys, rows)
 
 
 def is_json(text: str) -> bool:
@@ -144,11 +144,11 @@ def _choose_rows(document: JsonValue, context: ReadContext) -> Sequence[JsonValu
     If none has them all, return the table with the most, so that the error lists its columns.
     """
 
-    def count_wanted(table: _Table) -> int:
+    def count_wanted(table: _DocumentRows) -> int:
         return context.count_wanted(paths_in_records(table.rows[:_SAMPLE_ROWS]))
 
     tables = list(_find_tables(document, (), context))
-    as_one_row = [_Table((), [document])] if isinstance(document, dict) else []
+    as_one_row = [_DocumentRows((), [document])] if isinstance(document, dict) else []
     under_keys = [table.with_rows_under_keys() for table in tables if table.keys]
     if context.list_roles:  # A list of scores in one row would also pass for a column.
         by_preference = [as_one_row, tables, under_keys]
@@ -176,13 +176,15 @@ def _choose_rows(document: JsonValue, context: ReadContext) -> Sequence[JsonValu
     return max(candidates, key=count_wanted).rows
 
 
-def _find_tables(value: JsonValue, keys: tuple[str, ...], context: ReadContext) -> Iterator[_Table]:
+def _find_tables(
+    value: JsonValue, keys: tuple[str, ...], context: ReadContext
+) -> Iterator[_DocumentRows]:
     """Yield every way in which a value that lies under `keys`, or a part of it, is rows."""
     if isinstance(value, list) and value:
         if isinstance(value[0], dict):  # [{"label": 1, "score": 0.9}, ...]
-            yield _Table(keys, value)
+            yield _DocumentRows(keys, value)
         elif not keys:  # Under a key, any other list is a column.
-            yield _Table(keys, _rows_of_plain_list(value, context))
+            yield _DocumentRows(keys, _rows_of_plain_list(value, context))
     if not isinstance(value, dict) or len(keys) > _MAX_DEPTH:
         return
 
@@ -190,7 +192,7 @@ def _find_tables(value: JsonValue, keys: tuple[str, ...], context: ReadContext) 
     data = value.get("data")
     if isinstance(header, list) and _is_list_of_lists(data):  # pandas' orient="split".
         rows = _name_values(header, data, context)
-        yield _Table(keys, _add_index(value.get("index"), rows))
+        yield _DocumentRows(keys, _add_index(value.get("index"), rows))
         return
 
     yield from _tables_of_lists(value, keys, context)
@@ -210,7 +212,7 @@ def _rows_of_plain_list(items: list[JsonValue], context: ReadContext) -> list[Js
 
 def _tables_of_lists(
     members: JsonObject, keys: tuple[str, ...], context: ReadContext
-) -> Iterator[_Table]:
+) -> Iterator[_DocumentRows]:
     """Read `{"label": [1, 0], "score": [0.9, 0.2]}`. Lists of the same length make one table."""
     by_length = defaultdict[int, dict[str, list[JsonValue]]](dict)
     for name, member in members.items():
@@ -220,12 +222,12 @@ def _tables_of_lists(
         # A list of objects is a table by itself.
         if not all(isinstance(column[0], dict) for column in columns.values()):
             rows = list(zip(*columns.values(), strict=True))
-            yield _Table(keys, _name_values(columns.keys(), rows, context))
+            yield _DocumentRows(keys, _name_values(columns.keys(), rows, context))
 
 
 def _tables_of_objects(
     members: JsonObject, keys: tuple[str, ...], context: ReadContext
-) -> Iterator[_Table]:
+) -> Iterator[_DocumentRows]:
     """Read an object of objects that all have the same keys, in both of the possible ways."""
     objects = list(members.values())
     if not _have_same_keys(objects):
@@ -234,9 +236,9 @@ def _tables_of_objects(
     row_names = objects[0].keys()
     values_by_row = [[column[row_name] for column in objects] for row_name in row_names]
     rows = _name_values(members.keys(), values_by_row, context)
-    yield _Table(keys, _add_index(list(row_names), rows))
+    yield _DocumentRows(keys, _add_index(list(row_names), rows))
     # pandas' orient="index": {"0": {"label": 1, "score": 0.9}, "1": {"label": 0, "score": 0.2}}
-    yield _Table(keys, _add_index(list(members), objects))
+    yield _DocumentRows(keys, _add_index(list(members), objects))
 
 
 def _is_list_of_lists(value: JsonValue) -> TypeGuard[list[list[JsonValue]]]:

@@ -24,7 +24,7 @@ _PAIRED_BACKSLASHES = r'^[^"\\]*(\\\\[^"\\]*)+$'
 """Matches a value without quotes that has backslashes, all of them in pairs."""
 
 
-class _Patterns(NamedTuple):
+class _QuoteExpressions(NamedTuple):
     """The regular expressions that depend on the user's delimiter."""
 
     text_without_escapes: re.Pattern[str]
@@ -38,7 +38,7 @@ class _Patterns(NamedTuple):
 
 
 @cache
-def _compile_patterns(delimiter: str) -> _Patterns:
+def _compile_patterns(delimiter: str) -> _QuoteExpressions:
     """Return the patterns for a file that has this delimiter or any of the usual ones.
 
     Their quantifiers are possessive (`++`, `*+`), so that a long block causes no backtracking.
@@ -56,7 +56,7 @@ def _compile_patterns(delimiter: str) -> _Patterns:
     record_with_escapes = record(r'[^"\\\n]++|\\.')
     line_without_escapes = rf'(?!(?=.*\\"){record_with_escapes}).*\n'
     quoted_value = rf'{opening_quote}(?P<inside>(?:[^"\\]++|\\.)*+)(?P<closing>{closing_quote}|\Z)'
-    return _Patterns(
+    return _QuoteExpressions(
         text_without_escapes=re.compile(
             rf"(?:{record_with_doubled_quotes}|{line_without_escapes})*+"
         ),
