@@ -9,6 +9,7 @@ import numpy as np
 
 from streampr.analysis.budget_use import BudgetUse
 from streampr.analysis.choice import GroupTotals, ThresholdChoice
+from streampr.curves.choice import Goal
 from streampr.inputs.labels import Label
 from streampr.render import labelling, sentences, wording
 from streampr.render.charts import MOST_MEMBER_CURVES, Chart, Series, curves_chart, unjoined_dots
@@ -45,7 +46,7 @@ class ThresholdView(View[ThresholdChoice]):
         if point is None:
             return self._without_a_threshold()
         if sentences.flags_nothing(point):
-            return "It is best to flag nothing, as every threshold costs more than it saves."
+            return _why_nothing_is_flagged(result.policy.goal)
 
         threshold = wording.short_threshold(point, result.curve)
         outcome = sentences.threshold_outcome(
@@ -161,6 +162,15 @@ def _shared_budget_totals(result: ThresholdChoice) -> GroupTotals | None:
     if result.together and result.together.measure:
         return result.together
     return None
+
+
+def _why_nothing_is_flagged(goal: Goal) -> str:
+    """Name the costs as the cause only where no limit on flags can be the cause."""
+    if goal.max_flagged is not None:
+        return "Nothing is flagged here, as that is the best use of the budget."
+    if goal.max_fpr is not None:
+        return "It is best to flag nothing, within the limit on false alarms."
+    return "It is best to flag nothing, as every threshold costs more than it saves."
 
 
 def _summary_of_classes(choices: Sequence[ThresholdChoice]) -> str:

@@ -115,6 +115,17 @@ def test_an_evaluation_at_one_threshold_says_what_happens_at_it():
 
 
 @pytest.mark.filterwarnings("ignore")
+def test_flagging_nothing_is_put_down_to_its_real_cause():
+    log = {"label": [1, 1, 0, 0, 1, 0], "score": [0.9, 0.8, 0.7, 0.2, 0.1, 0], "g": list("aaabbb")}
+    shared = choose_threshold(log, by="g", max_flagged=2, share_budget=True)
+    assert "best use of the budget" in shared.groups["b"].summary
+    costly = choose_threshold(log, by="g", fp_cost=9, fn_cost=1)
+    assert "costs more than it saves" in costly.groups["b"].summary
+    limited = choose_threshold(log, by="g", fp_cost=1, fn_cost=9, max_fpr=0.1)
+    assert "limit on false alarms" in limited.groups["b"].summary
+
+
+@pytest.mark.filterwarnings("ignore")
 def test_the_precision_at_one_threshold_is_told_where_only_flagged_rows_have_labels():
     log = LOG.assign(label=LOG.label.mask(LOG.index >= 100))
     summary = evaluate(log, thresholds=[0.9505], unlabelled="estimate").summary
