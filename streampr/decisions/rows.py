@@ -57,7 +57,10 @@ def keys_of_rows(groups: object, grouping: Grouping, row_scores: Array) -> Categ
 
 
 def _columns_of(groups: object, names: Sequence[str]) -> Sequence[object]:
-    """Return a value, or a column of values, for each name."""
+    """Return a value, or a column of values, for each name.
+
+    For several names, a tuple holds columns. A matrix, or a list of tuples, holds rows.
+    """
     named_columns = _columns_named(groups, names)
     if named_columns is not None:
         return named_columns
@@ -67,12 +70,23 @@ def _columns_of(groups: object, names: Sequence[str]) -> Sequence[object]:
         return [groups]
     if isinstance(groups, tuple):
         columns = list(groups)
+    elif _could_be_rows_or_columns(groups):
+        raise InputError(
+            "The groups are a list of lists or arrays, which could be rows or columns.",
+            "Give a tuple of the columns, or a list that has a tuple for each row.",
+        )
     else:
         rows = np.array(groups, object, ndmin=2)
         columns = list(rows.T) if rows.size else [[]] * len(names)
     if len(columns) != len(names):
         raise _wrong_groups_error(names)
     return columns
+
+
+def _could_be_rows_or_columns(groups: object) -> bool:
+    if not isinstance(groups, list) or not groups:
+        return False
+    return not isinstance(groups[0], tuple) and np.ndim(groups[0]) > 0
 
 
 def _names_in(table: object) -> list[object] | None:

@@ -134,6 +134,11 @@ def test_groups_are_known_however_they_are_given():
     for groups in (log.shop, log[columns[:2]], ("a", 7)):
         with pytest.raises(InputError, match="given groups are not"):
             decision.flag(log.p, groups=groups)
+    # With as many rows as columns, no shape tells the two readings apart.
+    square = log[:4]
+    for groups in ([square[name] for name in columns], square[columns].to_numpy().tolist()):
+        with pytest.raises(InputError, match="could be rows or columns"):
+            decision.flag(square.p, groups=groups)
 
 
 def test_a_column_is_not_taken_for_one_that_differs_only_in_case():
