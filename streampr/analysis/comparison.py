@@ -56,8 +56,9 @@ def compare(
     what they achieve there. A row that lacks any score is an error, or is skipped for all models.
     The log is read twice: for the curves, and then for the intervals of their differences.
 
-    For several classes, `class_scores` has an item for each model, and the verdict is on macro AP.
-    With `query`, it is on the mean AP, paired by query.
+    For several classes, `class_scores` has an item for each model, as in
+    `[{"cat": "old_cat", "dog": "old_dog"}, {"cat": "new_cat", "dog": "new_dog"}]`, and the verdict
+    is on macro AP. With `query`, it is on the mean AP, paired by query.
 
     Args:
         source: A `Log`, or anything that one is made of.

@@ -36,11 +36,17 @@ class ChosenPoints(NamedTuple):
     """Each curve's point at its upper threshold. It applies where `has_upper` is true."""
     has_upper: Bools
     reasons: dict[int, str]
-    """By the number of a curve, why it has no threshold, or else why it has no upper threshold."""
+    """By the number of a curve, why it has no threshold, or else why it has no upper threshold.
+
+    A curve without a point needs an entry if its choice is shown, as the text quotes it.
+    """
 
     @staticmethod
     def fixed(table: CurveTable, points: Points) -> "ChosenPoints":
-        """Wrap a point for each curve that was chosen elsewhere. No curve has an upper point."""
+        """Wrap a point for each curve that was chosen elsewhere. No curve has an upper point.
+
+        A point that flags nothing still counts as a point.
+        """
         return ChosenPoints(
             points=points,
             has_point=np.ones(len(table), bool),

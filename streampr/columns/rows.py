@@ -291,6 +291,7 @@ class RowReader:
             check,
             weights=weights,
             rule=self._rule,
+            # `Totals.plus` also refuses both 0 and -1 as negatives, but it cannot name the row.
             negative_label=self._totals.negative_label,
             skip_missing=raw_batch.context.log.format.skips_missing,
         )

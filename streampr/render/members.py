@@ -57,6 +57,7 @@ class CurveSelection(NamedTuple):
         corrected_level = 1 - (1 - self.figures.confidence) / among
         z = for_each_distinct(z_score, corrected_level)
         with np.errstate(all="ignore"):
+            # A curve's mass over its typical weight, Σw² / Σw, is Kish's effective number of rows.
             effective_positives = table.positives / table.row_weights.positive
             n = np.minimum(table.labelled_positives, effective_positives)[self.places]
             k = z**2 / n

@@ -20,7 +20,7 @@ from streampr.state.node import MONITOR, Json, Node
 _PERIOD = re.compile(r"(?P<time>.*) \((?P<every>\d\w*), (?P<timezone>.+)\)")
 """How format 1 named the last part of a key if it was a period, as in "time (1d, UTC)"."""
 _PHASES = 288
-"""The slices of a period, by which format 2 knew the time of its last row."""
+"""How many phases, or equal parts, a period has. Format 2 knew the phase of its last row."""
 _WEIGHTED_PARTS = "positives", "negatives", "pending"
 """The counts of unlabelled rows that only sampling probabilities give any entries."""
 
@@ -71,7 +71,10 @@ def _from_format_2(node: Node) -> Node:
 
 
 def _origin_of_format_2(node: Node) -> Json:
-    """Return a node's origin in the present form. Its files had no digests and no times."""
+    """Return a node's origin in the present form. Its files had no digests and no times.
+
+    `is_partial` marks a scan as less fully recorded, so that checks which need more are left out.
+    """
     origin = node.counters["origin"]
     latest = _latest_time_of_format_2(node)
     records = []
@@ -88,7 +91,9 @@ def _latest_time_of_format_2(node: Node) -> float:
     grouping = node.counters.get("grouping")
     latest: float = origin.get("latest", -math.inf)
     if latest == -math.inf and grouping and grouping.get("every") and "traffic" in origin:
+        # A period of no known length leaves the time of the last row unknown.
         months, seconds = parse_duration(grouping["every"]) or (0, math.inf)
+        # Traffic is [first row, last row, rows by phase], and a row is [period's start, phase].
         last_start, last_phase = origin["traffic"][1]
         period_length = seconds or 31 * DAY * months
         end_of_phase = last_start + (last_phase + 1) / _PHASES * period_length

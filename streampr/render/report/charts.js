@@ -43,6 +43,7 @@ function drawChart(figure, chart) {
   chart.zoom ??= {};
   const series = seriesToDraw(chart);
   const level = levelOf(chart);
+  // A precision-recall curve is known by its axis, and gets a square frame and a reading aid.
   const isCurve = chart.across === "Recall" && series[0]?.style === "steps";
 
   figure.replaceChildren();

@@ -58,7 +58,7 @@ class CurveCharts {
     // This series is only for the legend. The marker is drawn apart, so that it can move.
     series.push({ name: "The chosen threshold", colour: ORANGE, x: [0], y: [NaN] });
     const { plot, across, up } = drawChart(figureIn("curve"), {
-      across: "Recall",
+      across: "Recall", // By this title, drawChart() knows a precision-recall curve.
       up: "Precision",
       series,
       heights: [0, 1],
