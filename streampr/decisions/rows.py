@@ -17,13 +17,9 @@ from streampr.inputs.shapes import per_row
 def checked_scores(scores: object, class_columns: Sequence[str | None]) -> Array:
     """Return floats in the shape that was given. With classes, the last axis is that of the class.
 
-    A table that has the classes' columns is read by their names, and any other by position.
+    Scores that have names are matched to the classes by name, and others by position.
     """
-    columns = _columns_named(scores, class_columns) if class_columns else None
-    if columns is not None:
-        array = np.stack([as_array(column, "scores") for column in columns], axis=-1)
-    else:
-        array = as_array(scores, "scores")
+    array = _class_scores(scores, class_columns) if class_columns else as_array(scores, "scores")
     if class_columns and array.shape[-1:] != (len(class_columns),):
         raise InputError(
             f"The decision has {len(class_columns)} classes, and the scores have the shape "
@@ -32,11 +28,37 @@ def checked_scores(scores: object, class_columns: Sequence[str | None]) -> Array
         )
     floats = as_floats(array.reshape(-1), SCORE)
     if np.isnan(floats).any():
+        row = first(np.isnan(floats)) // max(len(class_columns), 1)
         raise InputError(
-            f"The score at index {first(np.isnan(floats))} is missing or NaN.",
+            f"A score of the row at index {row} is missing or NaN.",
             "Decide what becomes of such rows before you apply the decision.",
         )
     return floats.reshape(array.shape)
+
+
+def _class_scores(scores: object, class_columns: Sequence[str | None]) -> Array:
+    """Return the scores with a column for each class, in the order of the classes."""
+    # One row of a pandas frame is a Series, whose index holds the names of the columns.
+    table = scores
+    if getattr(scores, "ndim", None) == 1 and hasattr(scores, "to_dict"):
+        table = scores.to_dict()
+    named_columns = _columns_named(table, class_columns)
+    if named_columns is not None:
+        columns = [as_array(column, "scores") for column in named_columns]
+        if len({column.shape for column in columns}) > 1:
+            raise InputError(
+                "The columns of scores differ in length.", "Give each row a score for each class."
+            )
+        return np.stack(columns, axis=-1)
+
+    # A frame that was made of an array has numbers for names, which say nothing about classes.
+    given_names = [name for name in _names_in(table) or [] if isinstance(name, str)]
+    if given_names:
+        wanted = [name for name in class_columns if name is not None]
+        by_position = "an array whose columns are in the order of the decision's `classes`"
+        remedy = f"Give {listed(wanted)}, or {by_position}." if wanted else f"Give {by_position}."
+        raise InputError(f"The columns {listed(given_names)} are not those of the classes.", remedy)
+    return as_array(scores, "scores")
 
 
 def keys_of_rows(groups: object, grouping: Grouping, row_scores: Array) -> Categorical[Key]:

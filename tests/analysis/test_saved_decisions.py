@@ -181,6 +181,23 @@ def test_each_class_has_its_threshold(options):
         decision.flag(log.dog, groups=1)
 
 
+def test_named_scores_are_never_given_to_a_class_by_position():
+    log = animals()
+    _, decision = saved(log, score=None, class_scores=CLASSES, min_precision=0.8)
+    scores = log[CLASSES]
+    expected = scores.to_numpy() >= [rule.threshold for rule in decision.common]
+    row = np.flatnonzero(expected[:, 0] != expected[:, -1])[0]
+    assert (decision.flag(scores.iloc[row][::-1]) == expected[row]).all()
+    assert (decision.flag(pd.DataFrame(scores.to_numpy())) == expected).all()
+    for misnamed in (scores.rename(columns={"dog": "dgo"}), scores.add_prefix("p_")):
+        with pytest.raises(InputError, match="are not those of the classes"):
+            decision.flag(misnamed)
+    with pytest.raises(InputError, match="differ in length"):
+        decision.flag({name: [0.5] * (1 + place) for place, name in enumerate(CLASSES)})
+    with pytest.raises(InputError, match="row at index 1 "):
+        decision.flag([[0.1, 0.2, 0.7], [0.3, 0.3, np.nan]])
+
+
 def test_a_decision_for_one_class_remembers_the_class():
     log = animals()
     state = streampr.replay(log, class_scores=CLASSES)
