@@ -157,7 +157,10 @@ class LabelReader:
 
 
 def verify_pos_label(seen: Mapping[object, object], rule: LabelRule) -> None:
-    """Refuse a `pos_label` that is none of a log's labels. A log of one label may just lack it."""
+    """Refuse a `pos_label` that is none of a log's labels. A log of one label may just lack it.
+
+    `seen` is `LabelReader.seen`. Where several labels count alike, the result gets a note of it.
+    """
     if rule.pos_label is None or not seen:
         return
     if rule.pos_label not in seen.values():

@@ -116,7 +116,7 @@ class Predicted:
         positive_class = binary_meaning(self.positive)
         value_is_positive = np.array([binary_meaning(value) == positive_class for value in values])
         scores = np.where(value_is_positive.take(codes), confidences, 1 - confidences)
-        scores[lacks_class] = np.nan
+        scores[lacks_class] = np.nan  # Such a row is skipped, as one without a score is.
         raw_batch = _without_classes(raw_batch)
         return replace(raw_batch, columns=raw_batch.columns | {SCORE: pa.array(scores)})
 

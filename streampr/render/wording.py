@@ -102,6 +102,10 @@ def precision_recall_facts(point: MeasuredPoint, confidence: float) -> Facts:
 
 
 def precision_recall_columns(measured: MeasuredPoints) -> list[DisplayColumn]:
+    """Return the columns of precision and recall, each with its interval.
+
+    A report finds a title's definition by its text, so a new title needs one in `glossary.py`.
+    """
     return [
         columns.ratios("Precision", measured.points.precision),
         columns.intervals(interval_title(measured.confidence), measured.precision_interval),

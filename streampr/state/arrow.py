@@ -12,7 +12,7 @@ from streampr.state import stamp
 from streampr.state.node import Node, require
 
 _DTYPES = ("<f4", "<f8", "|b1", "|i1", "<i4", "<i8", "<u8")
-"""The types that a stored array may have. A file with any other is refused."""
+"""The types that a stored array may have. Reading refuses any other, so a new one goes here."""
 _ARRAY = pa.struct([("name", pa.string()), ("dtype", pa.string()), ("data", pa.large_binary())])
 _SCHEMA = pa.schema(
     [

@@ -139,7 +139,11 @@ def _files_of_format_2(files: Sequence[_FileOfFormat2], latest: float) -> list[J
 
 
 def _from_format_1(node: Node, negative_rate: float | None) -> Node:
-    """Format 1 held the negative rate in the root's origin, and did not apply it."""
+    """Return a tree in format 2, given the `negative_rate` of its parent.
+
+    Format 1 held that rate in the root's origin and did not apply it, so it moves to each leaf's
+    settings. The origin becomes one scan record, and the counters that format 2 added are derived.
+    """
     settings = dict(node.settings)
     counters = dict(node.counters)
     origin = dict(counters.pop("origin", {}))
@@ -148,7 +152,7 @@ def _from_format_1(node: Node, negative_rate: float | None) -> Node:
         counters["origin"] = {"intakes": [{"options": origin}]}
     if node.kind in ("exact", "grid", "histogram"):
         settings["negative_rate"] = negative_rate
-    if "positive_rows" in counters:
+    if "positive_rows" in counters:  # The node counts rows, as an accumulator does.
         counters["extras"] = [name for name in ("units", "amounts") if f"has_{name}" in counters]
         counters["has_float32"] = _had_float32(node)
     if node.kind == "grouped":
