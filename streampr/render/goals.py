@@ -27,8 +27,9 @@ def goal_fact(policy: Policy, *, has_amounts: bool) -> tuple[str, str]:
     if goal.max_flagged is not None:
         phrases.append(_budget(policy, goal.max_flagged))
     text = "; ".join(phrases) or "the best F1"
-    if auto := policy.auto:
-        text += f"; precision {auto.min_precision:g}{_with_confidence(auto)} to act unseen"
+    auto = policy.auto
+    if auto is not None and auto.min_precision is not None:
+        text += f"; precision {_number(auto.min_precision)}{_with_confidence(auto)} to act unseen"
     return "Goal", text
 
 

@@ -115,6 +115,12 @@ def test_an_evaluation_at_one_threshold_says_what_happens_at_it():
 
 
 @pytest.mark.filterwarnings("ignore")
+def test_the_goal_of_an_upper_threshold_is_not_rounded():
+    choice = choose_threshold(LOG, min_precision=0.5, auto_precision=0.9999999)
+    assert "precision 0.9999999 with" in " ".join(str(choice).split())
+
+
+@pytest.mark.filterwarnings("ignore")
 def test_flagging_nothing_is_put_down_to_its_real_cause():
     log = {"label": [1, 1, 0, 0, 1, 0], "score": [0.9, 0.8, 0.7, 0.2, 0.1, 0], "g": list("aaabbb")}
     shared = choose_threshold(log, by="g", max_flagged=2, share_budget=True)
