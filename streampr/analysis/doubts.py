@@ -28,6 +28,8 @@ _WIDE_BOUNDS = 1e-3
 def warn_about_curve(curve: Curve, rows: int, parts: CurveTable | None = None) -> None:
     """Warn of whatever may make a curve's figures misleading.
 
+    `caution` goes to the `streampr` logger, and `warn` to Python's `warnings`.
+
     Args:
         curve: The curve of all rows.
         rows: The number of its rows, whatever their weights.
@@ -121,6 +123,7 @@ def _looks_reversed(curve: Curve, rows: int) -> bool:
     For random scores, ROC AUC is a Mann-Whitney statistic with the mean 0.5. With n rows and the
     prevalence p, its variance is about 1 / (12 n p (1 - p)).
     """
+    # Positives that were never scored rank last, and lower ROC AUC whichever way the scores run.
     if curve.has_missed or not (curve.positives > 0 and curve.negatives > 0):
         return False
     # Counting ties as losses gives a lower bound from the steps that AP has already computed.

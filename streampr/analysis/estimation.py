@@ -387,7 +387,11 @@ def _estimate_all_rows(
 def _estimate_groups(
     estimator: Estimator, young: YoungRowCounter, settled: Accumulator, all_settled: Measurements
 ) -> EstimateAnswers:
-    """Estimate each group of young rows, beside its own settled rows or else beside all of them."""
+    """Estimate each group of young rows, beside its own settled rows or else beside all of them.
+
+    `measured` is only shown beside the estimates. `settled_groups` calibrates them, so its
+    negatives are scaled to the log's sampling rate.
+    """
     assert isinstance(young.pr, GroupedPR)
     curves = young.pr._keyed_curves()
     ages = young.ages.ages_of_groups(curves.index_by_key)

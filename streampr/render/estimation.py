@@ -111,7 +111,7 @@ class EstimatesView(View[Estimates]):
         return [*self._groups_table(), *self._points_table()]
 
     def charts(self) -> list[Chart]:
-        """Return the AP of the settled rows beside the estimates, and their curve."""
+        """Return the AP of the settled rows beside the estimates, and the settled rows' curve."""
         settled = self.result.measured
         figures: dict[str, Measurement | Estimate] = {"Settled": settled}
         for source, estimate in _estimates_by_source(self.result).items():
