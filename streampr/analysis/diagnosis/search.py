@@ -302,6 +302,11 @@ class ChangeSearch:
         )
 
 
+def critical_z_among(slice_count: int) -> float:
+    """Return the significant z of a one-sided test, with Bonferroni's correction for the slices."""
+    return -NormalDist().inv_cdf(FALSE_FINDING_RATE / slice_count)
+
+
 def _class_that_moved(mass: Floats, rest_mass: Floats) -> int:
     """Return the class whose gain or loss has changed a slice's prevalence.
 

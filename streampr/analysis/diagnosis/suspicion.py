@@ -6,14 +6,13 @@ that score lower. Its mean is the period's ROC AUC, which neither the prevalence
 the period's scores moves.
 """
 
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from streampr.analysis.diagnosis.coded import CodedRows, Passes
 from streampr.analysis.diagnosis.moments import Moments, split_at_starts
-from streampr.analysis.diagnosis.search import DISCOUNT_PER_COLUMN, FALSE_FINDING_RATE
+from streampr.analysis.diagnosis.search import DISCOUNT_PER_COLUMN, critical_z_among
 from streampr.analysis.diagnosis.slices import WHOLE_LOG, WHOLE_LOG_NUMBER
 from streampr.analysis.diagnosis.space import INSIDE, NEGATIVES, POSITIVES, SearchSpace
 from streampr.analysis.diagnosis.sums import PeriodSums, in_chunks, logged_mass
@@ -44,7 +43,7 @@ def slice_with_clearest_fall(
     """
     negatives = logged_mass(passes, space, WHOLE_LOG)[:, INSIDE, NEGATIVES]
     placements = _placements_among(negatives)
-    critical_z = -NormalDist().inv_cdf(FALSE_FINDING_RATE / len(searched))
+    critical_z = critical_z_among(len(searched))
 
     clearest = None
     greatest_strength = 0.0

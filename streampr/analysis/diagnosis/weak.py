@@ -5,14 +5,13 @@ further slice only for the part of its gap that the slices before it do not expl
 """
 
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
 from streampr.analysis.diagnosis.coded import Passes
 from streampr.analysis.diagnosis.features import ClassSample
 from streampr.analysis.diagnosis.gaps import FullGaps, RoughGaps, full_gaps
-from streampr.analysis.diagnosis.search import FALSE_FINDING_RATE
+from streampr.analysis.diagnosis.search import critical_z_among
 from streampr.analysis.diagnosis.slices import Slice, Slices
 from streampr.analysis.diagnosis.space import SearchSpace
 from streampr.analysis.diagnosis.tables import add_by_slice
@@ -70,7 +69,7 @@ def find_weak_slices(
         min_change: The least gap that is reported.
         memory: The bytes that the search may use.
     """
-    critical_z = -NormalDist().inv_cdf(FALSE_FINDING_RATE / len(searched))
+    critical_z = critical_z_among(len(searched))
     overlaps = _Overlaps(space.slices, searched, positives)
     # A slice's figures are NaN until it has been worked out in full.
     gaps = FullGaps(*np.full((len(FullGaps._fields), len(searched)), np.nan))
