@@ -12,7 +12,7 @@ from streampr.inputs.ids import WHOLE_FLOAT
 from streampr.inputs.keys import INTEGER_LIMIT
 from streampr.inputs.labels import Categorical
 from streampr.inputs.roles import Role
-from streampr.sources.nulls import NULLS, null_where
+from streampr.sources.nulls import NULLS, null_where, spells_null
 from streampr.sources.raw_batches import RawBatch
 
 NO_ID = "is missing, or has lost digits by being written as a float"
@@ -47,7 +47,7 @@ def id_texts(column: pa.Array) -> pa.Array:
     shortest_length = pc.min(pc.binary_length(text)).as_py() or 0
     if shortest_length > max(map(len, NULLS)):  # Then no id can spell a missing value.
         return text
-    is_missing = pc.is_in(pc.ascii_lower(text), pa.array(NULLS))
+    is_missing = spells_null(text)
     return null_where(is_missing, text)
 
 

@@ -18,7 +18,7 @@ from streampr.inputs.errors import RowError, listed
 from streampr.inputs.labels import Label, Verdict
 from streampr.inputs.roles import LABEL, SCORE, ColumnKind, Role
 from streampr.sources.fields import is_list, is_text, plain, rows_of_items
-from streampr.sources.nulls import NULLS, null_where
+from streampr.sources.nulls import null_where, spells_null
 from streampr.sources.raw_batches import RawBatch
 
 
@@ -73,7 +73,7 @@ def _as_lists_of_scores(column: pa.Array) -> pa.Array:
         return pa.FixedSizeListArray.from_arrays(column, 1)
     with_spaces_between = pc.replace_substring_regex(column, r"""[\s,;|'"]+""", " ")
     bare = pc.utf8_trim(with_spaces_between, "[](){} ")
-    is_missing = pc.is_in(pc.ascii_lower(bare), pa.array(NULLS))
+    is_missing = spells_null(bare)
     return pc.split_pattern(null_where(is_missing, bare), " ")
 
 

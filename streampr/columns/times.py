@@ -26,7 +26,7 @@ from streampr.inputs.labels import Categorical
 from streampr.inputs.roles import LABEL_TIME, TIME, Role
 from streampr.inputs.times import DAY_AND_MONTH, LATEST, DateOrder, TimeSpan, parse_time
 from streampr.sources.fields import is_text
-from streampr.sources.nulls import NULLS, null_where
+from streampr.sources.nulls import null_where, spells_null
 from streampr.sources.raw_batches import RawBatch, ReadContext
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -226,7 +226,7 @@ def is_missing(column: pa.Array) -> Bools:
     """Return which values are null, NaN, or text that spells a missing value."""
     missing = pc.is_null(column, nan_is_null=True)
     if is_text(column):
-        missing = pc.or_(missing, pc.is_in(_trimmed_lower_case(column), pa.array(NULLS)))
+        missing = pc.or_(missing, spells_null(pc.utf8_trim_whitespace(column)))
     return np.asarray(missing.to_numpy(zero_copy_only=False))
 
 

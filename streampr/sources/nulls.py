@@ -8,6 +8,11 @@ NULLS = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", 
 exports write, not a line end."""
 
 
+def spells_null(text: pa.Array) -> pa.Array:
+    """Return which texts are one of `NULLS`, in any case. Spaces around a text are not ignored."""
+    return pc.is_in(pc.ascii_lower(text), pa.array(NULLS))
+
+
 def null_where(condition: pa.Array, array: pa.Array) -> pa.Array:
     """Return `array` with null in the rows where `condition` is true or null."""
     # pyarrow 18's `if_else` garbles a slice of a text array, so it gets a copy.
