@@ -418,7 +418,7 @@ class Curve:
     def from_table(table: CurveTable, index: int) -> "Curve":
         """Return one curve of a table as a plain `Curve`, which shares the table's arrays.
 
-        It has no unlabelled rows and no label design. `views.curve_of` keeps the design.
+        It has no unlabelled rows and no label design. `conversion.curve_of` keeps the design.
         """
         return Curve(
             positive_runs=table.positive_rows.runs_of(index),
