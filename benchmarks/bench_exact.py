@@ -7,6 +7,8 @@ from pathlib import Path
 
 import chdb
 import numpy as np
+import polars
+import polars_peers
 import pyarrow as pa
 import rapidstats.metrics
 import scors
@@ -46,6 +48,15 @@ def clickhouse(rows):
     return float(str(chdb.query(query, "CSV")))
 
 
+def in_polars(library, labels, scores, weights):
+    """Return a call that gives the AP of a frame which is made before the clock starts."""
+    if library == "polars-ds":
+        scores = scores.astype(np.float64)
+    frame = polars.DataFrame({"label": labels.view("i1"), "score": scores, "weight": weights})
+    expression = polars_peers.average_precision(library, None if weights is None else "weight")
+    return lambda: frame.select(expression).item()
+
+
 def contenders(labels, scores, weights):
     """Give each library its own kind of array, made before the clock starts."""
     preds, target = torch.from_numpy(scores), torch.from_numpy(labels).long()
@@ -71,12 +82,15 @@ def contenders(labels, scores, weights):
         "torcheval": lambda: binary_auprc(preds, target),
         "ClickHouse": lambda: clickhouse(table),
     }
-    return weighing | (others if weights is None else {})
+    in_frames = {
+        library: in_polars(library, labels, scores, weights)
+        for library in polars_peers.libraries(is_weighted=weights is not None)
+    }
+    return weighing | in_frames | (others if weights is None else {})
 
 
-print_versions(
-    "numpy", "scikit-learn", "torch", "torchmetrics", "torcheval", "rapidstats", "scors", "chdb"
-)
+print_versions("numpy", "scikit-learn", "torch", "torchmetrics", "torcheval", "rapidstats")
+print_versions("scors", "chdb", "polars", "polars-ds", "polarbearings")
 ROWS = 10_000_000
 WEIGHTS = np.random.default_rng(1).lognormal(size=ROWS).astype(np.float32)
 for title, prevalence, dtype, weights, target in (

@@ -1,10 +1,11 @@
-"""Logs of many groups, as whole processes: beside DuckDB's window query, and beside no groups."""
+"""Logs of many groups, as whole processes: beside DuckDB and Polars, and beside no groups."""
 
 import json
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import polars_peers
 import pyarrow as pa
 import pyarrow.parquet
 from measure import in_a_process, predictions, print_ratio, print_versions
@@ -41,18 +42,21 @@ def write(path, kind):
     pa.parquet.write_table(table, path)
 
 
-def beside_duckdb(title, log):
+def beside_the_peers(title, log):
     print(title)
+    peers = {"DuckDB": ["-c", DUCKDB, log]}
+    for library in polars_peers.libraries():
+        peers[library] = [polars_peers.SCRIPT, library, log, "query"]
     runs = race_processes(
         {
-            "DuckDB": ["-c", DUCKDB, log],
+            **peers,
             "replay and its mean AP": ["-c", REPLAY, log],
             "eval --by": [*EVAL, log, "--by", "query"],
             "eval --by --json": [*EVAL, log, "--by", "query", "--json"],
         },
         rounds=2,
     )
-    theirs = runs.pop("DuckDB")
+    theirs = min((runs.pop(peer) for peer in peers), key=lambda run: run.seconds)
     expected, printed = float(theirs.output.split()[-1]), [own.output for own in runs.values()]
     assert abs(float(printed[0]) - expected) < 1e-9
     assert abs(json.loads(printed[2])["mean_average_precision"] - expected) < 1e-9
@@ -61,10 +65,10 @@ def beside_duckdb(title, log):
 
 
 def main(log):
-    print_versions("numpy", "pyarrow", "duckdb")
+    print_versions("numpy", "pyarrow", "duckdb", "polars", "polars-ds", "polarbearings")
     for kind in ("one after another", "shuffled", "shuffled, as text"):
         in_a_process(write, log, kind)
-        beside_duckdb(f"200,000 queries in 20M rows, {kind}", log)
+        beside_the_peers(f"200,000 queries in 20M rows, {kind}", log)
 
     in_a_process(write, log, "1,000 groups")
     plain = [*EVAL, log, "--json"]

@@ -1,6 +1,7 @@
-"""Evaluating logs of text, beside DuckDB. Each runs in a process of its own.
+"""Evaluating logs of text, beside DuckDB and Polars' metric libraries.
 
-A time is the best of a few turns, without start-up. The logs take 1 GB of temporary disk.
+Each runs in a process of its own. A time is the best of a few turns, without start-up. The logs
+take 1 GB of temporary disk.
 """
 
 import json
@@ -8,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from bench_replay import duckdb, run
+from bench_replay import fastest_peer, run
 from measure import predictions, print_ratio, print_versions
 
 import streampr
@@ -47,21 +48,21 @@ def evaluate(path):
     return streampr.evaluate(path, label="label", score="score").average_precision
 
 
-def beside_duckdb(title, path, target):
+def beside_the_peers(title, path, target):
     print(f"\n{title}")
-    duckdb_seconds, _, expected = run("DuckDB", duckdb, path)
+    peer_seconds, expected = fastest_peer(path)
     seconds, _, average_precision = run("streampr", evaluate, path)
     assert abs(average_precision - expected) < 1e-9
-    print_ratio("  Against DuckDB", seconds / duckdb_seconds, at_most=target)
+    print_ratio("  Against the fastest peer", seconds / peer_seconds, at_most=target)
 
 
 def main(folder):
-    print_versions("numpy", "pyarrow", "duckdb")
+    print_versions("numpy", "pyarrow", "duckdb", "polars", "polars-ds", "polarbearings")
     for rows in (100, 1000):
         files = write_csv_files(folder / str(rows), rows)
-        beside_duckdb(f"{FILES:,} CSV files of {rows:,} rows", files, target=2)
+        beside_the_peers(f"{FILES:,} CSV files of {rows:,} rows", files, target=2)
     log = write_json_lines(folder / "log.jsonl")
-    beside_duckdb(f"{JSON_ROWS:,} rows of JSON Lines", log, target=1.4)
+    beside_the_peers(f"{JSON_ROWS:,} rows of JSON Lines", log, target=1.4)
 
 
 if __name__ == "__main__":

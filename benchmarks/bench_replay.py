@@ -1,5 +1,6 @@
-"""Replaying logs, beside decoding them and beside DuckDB. Each runs in a process of its own.
+"""Replaying logs, beside decoding them, DuckDB and Polars' metric libraries.
 
+Each runs in a process of its own.
 A time is the best of a few turns, without start-up unless it is said to be of a whole process.
 The logs take 3 GB of temporary disk.
 """
@@ -11,6 +12,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import polars_peers
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
@@ -96,15 +98,26 @@ def run(name, work, path, rounds=3, **options):
     return seconds, peak, result
 
 
+def fastest_peer(path, weight=None):
+    """Time each peer. Return the least of their times, and the AP that they agree on."""
+    least_seconds, _, expected = run("DuckDB", duckdb, path, weight=weight)
+    for library in polars_peers.libraries(is_weighted=weight is not None):
+        work = polars_peers.average_precision_of_log
+        seconds, _, result = run(library, work, path, library=library, weight=weight)
+        assert abs(result - expected) < 1e-6
+        least_seconds = min(least_seconds, seconds)
+    return least_seconds, expected
+
+
 def beside_the_peers(title, path, **options):
     print(f"\n{title}")
     bare, _, _ = run("pyarrow, decoding alone", decode, path, **options)
-    theirs, _, expected = run("DuckDB", duckdb, path, **options)
+    theirs, expected = fastest_peer(path, **options)
     ours, held, value = run("exact", exact, path, memory=None, **options)
     rough, peak, _ = run("histogram", binned, path, **options)
     assert abs(value - expected) < 1e-9
     print(f"  Against decoding: exact {ours / bare:.1f}x, histogram {rough / bare:.1f}x")
-    print_ratio("  DuckDB, against exact", theirs / ours, at_least=8)
+    print_ratio("  The fastest peer, against exact", theirs / ours, at_least=8)
     print_ratio("  Histogram's memory, against 300 MB", peak / 300, at_most=1)
     return ours, held
 
@@ -125,7 +138,7 @@ def whole_processes(path):
 
 
 def main(folder):
-    print_versions("numpy", "pyarrow", "duckdb")
+    print_versions("numpy", "pyarrow", "duckdb", "polars", "polars-ds", "polarbearings")
     log = write(folder / "log.parquet", 50)
     plain, _ = beside_the_peers("50M rows of Parquet, float32, 1% positives", log)
     run("exact, one thread", exact, log, threads=1)
@@ -148,6 +161,7 @@ def main(folder):
     print("\n50M rows of CSV")
     log = write(folder / "log.csv", 50)
     bare, _, _ = run("pyarrow, decoding alone", decode, log)
+    fastest_peer(log)
     for work in (exact, binned):
         print_ratio("  Against decoding", run(work.__name__, work, log)[0] / bare, at_most=1.5)
 

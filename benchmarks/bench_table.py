@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import polars_peers
 import pyarrow as pa
 import pyarrow.parquet
 from measure import in_a_process, predictions, print_ratio, print_times, print_versions, race
@@ -120,14 +121,19 @@ def write(path):
     pa.parquet.write_table(log_of("even"), path)
 
 
-def beside_duckdb(path):
+def beside_the_peers(path):
     print("\nThe weighted AP of each group, as whole processes")
     command = ["-m", "streampr", "eval", path, "--by", "shop", "--weight", "weight"]
-    runs = race_processes({"DuckDB": ["-c", DUCKDB, path], "eval --by --weight": command}, 5)
+    peers = {
+        "DuckDB": ["-c", DUCKDB, path],
+        "polarbearings": [polars_peers.SCRIPT, "polarbearings", path, "shop", "weight"],
+    }
+    runs = race_processes(peers | {"eval --by --weight": command}, 5)
     theirs = dict(ast.literal_eval(runs["DuckDB"].output))
     ours = streampr.evaluate(path, by="shop", weight="weight").mean_average_precision
     assert abs(ours - np.mean(list(theirs.values()))) < 1e-9
-    ratio = runs["eval --by --weight"].seconds / runs["DuckDB"].seconds
+    assert abs(ours - float(runs["polarbearings"].output)) < 1e-9
+    ratio = runs["eval --by --weight"].seconds / min(runs[peer].seconds for peer in peers)
     print_ratio("  eval --by --weight", ratio, at_most=1)
 
 
@@ -147,9 +153,9 @@ def refusing_periods():
 
 
 def main(folder):
-    print_versions("numpy", "pyarrow", "duckdb")
+    print_versions("numpy", "pyarrow", "duckdb", "polars", "polarbearings")
     in_a_process(write, folder / "log.parquet")
-    beside_duckdb(folder / "log.parquet")
+    beside_the_peers(folder / "log.parquet")
     print("\nPeak memory (under 500 MB), with the log's own 57 MB")
     for name in WITH_MEMORY:
         print(f"  {name:34} {in_a_process(ask_of_a_new_log, name)[1]:9.0f} MB")
