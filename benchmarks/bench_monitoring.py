@@ -122,11 +122,13 @@ def stall(rows=1_500_000):
 def holding(rows, size=10_000):
     """Return a monitor where so many UUIDs wait, after as many again have come and gone."""
     monitor, (labels, scores) = streampr.Monitor(thresholds=[0.9]), predictions(size, 0.01)
+    # Each day has 2,500 labels, however many rows it has. If they stopped, no row would settle.
+    labelled = 2500 * size // rows
     for at in range(0, 2 * rows, size):
         ids = ids_from(at, size)
         monitor.predict(ids, scores, START + at * 86400 / rows)
-        if at < rows and at % (rows // 5) == 0:  # As many settle, however many are pending.
-            monitor.label(ids, labels)
+        monitor.label(ids[:labelled], labels[:labelled])
+    assert monitor.waiting <= rows + size
     assert monitor.recent().pending > 0.9 * rows
     return monitor
 

@@ -35,7 +35,7 @@ def epoch(make, data, read=None):
 
 
 def flush(counter):
-    counter._store.flush() if isinstance(counter, Ours) else counter.flush()
+    counter._store.flush() if isinstance(counter, Ours) else counter._flush()
 
 
 def small_batches():
