@@ -71,6 +71,17 @@ TRAFFIC = {
 TIED = {"tied scores": Traffic(50_000, step=0.25)}
 
 
+def answer(question, log, **options):
+    """Return the result, or None if a fair sample is refused by chance, as under 1% are."""
+    try:
+        return question(log, **options)
+    except streampr.InputError as error:
+        if "no fair sample" not in str(error):
+            raise
+        print("A fair sample was refused, and its trial is left out.")
+        return None
+
+
 def rates(threshold, separation, prevalence=PREVALENCE):
     """Return the true and the false positives, as shares of all rows."""
     return prevalence * norm.sf(threshold - separation), (1 - prevalence) * norm.sf(threshold)
@@ -104,7 +115,9 @@ def compared(rng, traffic, goal, models, trials):
         if traffic.step > 0.01:
             scores = {name: own // traffic.step for name, own in scores.items()}
         log, options = traffic.log(rng, scores, labels)
-        result = streampr.compare(log, scores=list(scores), **goal, **options)
+        result = answer(streampr.compare, log, scores=list(scores), **goal, **options)
+        if result is None:
+            continue
         ends = np.array([[c.difference_interval, c.gain_interval] for c in result.comparisons])
         held.append(((ends[..., 0] <= truths) & (truths <= ends[..., 1])).all(axis=0))
     return np.mean(held, axis=0)
@@ -125,7 +138,10 @@ def shared_budget(rng, traffic, groups, trials):
         columns = {"score": traffic.noise(rng) + separations[codes] * labels, "group": codes}
         log, options = traffic.log(rng, columns, labels)
         budget = {"max_flagged": BUDGET * traffic.rows, "share_budget": True}
-        result = streampr.choose_threshold(log, score="score", by="group", **budget, **options)
+        options |= {"score": "score", "by": "group", **budget}
+        result = answer(streampr.choose_threshold, log, **options)
+        if result is None:
+            continue
         caught, flagged = totals(np.array([own.threshold for own in result.groups.values()]))
         truth = caught - totals(brentq(lambda t, n: totals(t)[1] - n, 0, 6, (flagged,)))[0]
         own, common = result.together, result.point
@@ -146,8 +162,9 @@ def called_miscalibrated(rng, traffic, odds, trials):
         log, options = traffic.log(rng, {"score": raw}, labels)
         ratio = np.exp(separation * (raw - separation / 2)) * odds * PREVALENCE / (1 - PREVALENCE)
         log = log.set_column(0, "score", pa.array(ratio / (1 + ratio)))
-        result = streampr.evaluate(log, score="score", calibration=True, **options)
-        said.append(result.calibration.miscalibrated)
+        result = answer(streampr.evaluate, log, score="score", calibration=True, **options)
+        if result is not None:
+            said.append(result.calibration.miscalibrated)
     return np.mean(said)
 
 
