@@ -1,6 +1,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +39,15 @@ def folder(tmp_path, monkeypatch):
     """An empty working directory."""
     monkeypatch.chdir(tmp_path)
     return Path()
+
+
+@pytest.fixture(scope="session")
+def flight_logs(tmp_path_factory):
+    """A folder with the logs of the guides, which are a year of real flights."""
+    logs = tmp_path_factory.mktemp("flights")
+    script = Path(__file__).parents[1] / "examples/make_flight_logs.py"
+    subprocess.run([sys.executable, script], cwd=logs, check=True)
+    return logs
 
 
 @pytest.fixture(scope="module")
