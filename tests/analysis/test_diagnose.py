@@ -94,6 +94,21 @@ def test_a_fault_that_ends_is_a_fall_and_a_rise():
     ]
 
 
+@pytest.mark.parametrize("by", [None, "origin,carrier"])
+def test_the_end_of_a_storm_is_no_lasting_fall_in_ranking(flight_logs, by):
+    """On 12 September 2013, a storm made the late flights easy to foresee for one day."""
+    log = pd.read_parquet(flight_logs / "flights.parquet")
+
+    def ap_at_one_prevalence(rows):
+        odds = rows.label.mean() / (1 - rows.label.mean())
+        return ap(rows, sample_weight=np.where(rows.label, 0.08 / odds, 1))
+
+    for start in "2013-09-13", "2013-10-12":
+        before, after = log[log.time < start], log[log.time >= start]
+        assert ap_at_one_prevalence(after) == pytest.approx(ap_at_one_prevalence(before), abs=0.02)
+    assert {change.kind for change in diagnosed(log, by).changes} == {"prevalence"}
+
+
 def test_an_effect_of_prevalence_is_that_of_the_rows_that_went():
     log = LOG[~LATER | (LOG.label == 0) | (CHANCE < 0.5)]
     [change] = diagnosed(log).changes

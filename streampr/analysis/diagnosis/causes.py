@@ -89,8 +89,7 @@ class CauseFinder:
 
     def _changes_of(self, finding: Finding, mass: SliceMass, z: float) -> list[Change]:
         """Return the changes of a finding that are confirmed, and are large enough to report."""
-        steps = confirmed_steps(finding, mass, self.space, self._late_labels)
-        steps = [step for step in steps if abs(step.effect.size) >= self.min_change]
+        steps = confirmed_steps(finding, mass, self.space, self._late_labels, self.min_change)
         slice_ = finding.correction.slice_
         return describe_steps(steps, finding.kind, slice_, mass.as_logged, self.space, z)
 

@@ -37,6 +37,17 @@ class Step(NamedTuple):
     moved: str | None
     """For ranking, whether the scores of the "positives" or of the "negatives" did the most."""
 
+    def grown_by(self, amount: float) -> "Step":
+        return self._replace(effect=Effect(self.effect.size + amount, self.effect.error))
+
+
+class _RankingShift(NamedTuple):
+    """What a slice's other scores from one start on do to AP, whatever has caused them."""
+
+    effect: float
+    class_effects: Floats
+    """Each class's part in the effect, to first order."""
+
 
 class MassAroundChange(NamedTuple):
     """The mass in the stretches before and after one change, with the axes (class, cell)."""
@@ -65,14 +76,31 @@ class MassAroundChange(NamedTuple):
 
 
 def confirmed_steps(
-    finding: Finding, mass: SliceMass, space: SearchSpace, late_labels: LateLabels | None
+    finding: Finding,
+    mass: SliceMass,
+    space: SearchSpace,
+    late_labels: LateLabels | None,
+    min_change: float,
 ) -> list[Step]:
-    """Return the changes of a finding that hold when their effects are worked out in full."""
-    if finding.kind == "ranking":
-        steps = _ranking_steps(finding, mass, space, late_labels)
-    else:
-        steps = _share_steps(finding, mass, space)
-    return [step for step in steps if abs(step.effect.size) > _CONFIRMING_Z * step.effect.error]
+    """Return the changes of a finding whose full effects are clear, and at least `min_change`."""
+    if finding.kind != "ranking":
+        return _large_enough(_share_steps(finding, mass, space), min_change)
+
+    # A step is measured between its neighbours. If a neighbour is not confirmed, the step is
+    # reported for a longer stretch, and so has to hold over that stretch. Otherwise the end of one
+    # stormy day could be reported as a lasting fall.
+    edges = finding.edges
+    steps = _large_enough(_ranking_steps(finding, mass, space, late_labels), min_change)
+    while len(steps) < len(edges) - 2:
+        shifts = _ranking_shifts(edges, mass, space, late_labels)
+        edges = [edges[0], *(step.start for step in steps), edges[-1]]
+        longer_shifts = _ranking_shifts(edges, mass, space, late_labels)
+        steps = [
+            step.grown_by(longer_shifts[step.start].effect - shifts[step.start].effect)
+            for step in steps
+        ]
+        steps = _large_enough(steps, min_change)
+    return steps
 
 
 def slice_figures(
@@ -99,27 +127,43 @@ def class_totals_of(mass: Floats) -> Floats:
     return totals
 
 
+def _large_enough(steps: list[Step], min_change: float) -> list[Step]:
+    clear = [step for step in steps if abs(step.effect.size) > _CONFIRMING_Z * step.effect.error]
+    return [step for step in clear if abs(step.effect.size) >= min_change]
+
+
+def _ranking_shifts(
+    edges: list[int], mass: SliceMass, space: SearchSpace, late_labels: LateLabels | None
+) -> dict[int, _RankingShift]:
+    """Return the shift from each stretch to the next, by its start. The `edges` bound them."""
+    by_stretch = np.add.reduceat(mass.corrected, edges[:-1])
+    starts = edges[1:-1]
+    missing_share_rises = np.zeros(len(starts))
+    if late_labels is not None:
+        negatives = mass.corrected[:, INSIDE, NEGATIVES].sum(axis=-1)
+        missing_share_rises = late_labels.rises_in_missing_share(negatives, edges)
+
+    shifts = {}
+    for change, start in enumerate(starts):
+        stretches = MassAroundChange.from_mass(by_stretch, change)
+        counterfactual = _with_earlier_scores(stretches, missing_share_rises[change])
+        moved_influence = ((stretches.later - counterfactual) * space.influences).sum(axis=1)
+        class_effects = moved_influence / (stretches.later + stretches.later_rest).sum(axis=1)
+        shifts[start] = _RankingShift(stretches.effect(counterfactual, space), class_effects)
+    return shifts
+
+
 def _ranking_steps(
     finding: Finding, mass: SliceMass, space: SearchSpace, late_labels: LateLabels | None
 ) -> list[Step]:
     """Work out the changes in a slice's ranking, without those that something else explains."""
-    by_stretch = np.add.reduceat(mass.corrected, finding.edges[:-1])
-    missing_share_rises = np.zeros(len(finding.effects))
-    if late_labels is not None:
-        negatives = mass.corrected[:, INSIDE, NEGATIVES].sum(axis=-1)
-        missing_share_rises = late_labels.rises_in_missing_share(negatives, finding.edges)
-
+    shifts = _ranking_shifts(finding.edges, mass, space, late_labels)
     steps = []
-    for change, first_order in enumerate(finding.effects):
-        start = finding.edges[change + 1]
-        stretches = MassAroundChange.from_mass(by_stretch, change)
-        counterfactual = _with_earlier_scores(stretches, missing_share_rises[change])
-        size = stretches.effect(counterfactual, space)
+    for start, first_order in zip(shifts, finding.effects, strict=True):
+        size, class_effects = shifts[start]
 
         # Other findings of ranking are taken out of the search's influences, but not out of this
         # mass. So what the mass shows to first order, beyond the search's effect, is due to them.
-        moved_influence = ((stretches.later - counterfactual) * space.influences).sum(axis=1)
-        class_effects = moved_influence / (stretches.later + stretches.later_rest).sum(axis=1)
         due_to_others = float(class_effects.sum()) - first_order.size
         if abs(due_to_others) > abs(size) / 2:
             continue  # They account for most of it.
