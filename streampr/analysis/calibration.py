@@ -227,7 +227,7 @@ class Calibrations:
         """Each band's share of positives, with an interval.
 
         By Šidák's rule, each of a curve's k bands gets the level confidence ** (1 / k), so that
-        their intervals hold together.
+        their intervals are simultaneous.
         """
         segments = self._band_segments
         bands_in_its_curve = segments.repeat(segments.sizes)

@@ -70,7 +70,7 @@ class Contest:
             names: The models' names, with the incumbent's first.
             curves: For each model, its curve of all rows or its curve in each group.
             choices: With a goal, each model's thresholds on those rows. Otherwise it is empty.
-            confidence: The level at which all challengers' intervals are to hold together.
+            confidence: The level of the challengers' intervals, which are simultaneous.
             with_intervals: False if no interval of a lead would hold for these rows.
         """
         self._names = names

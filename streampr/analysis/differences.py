@@ -47,7 +47,7 @@ _NEITHER = -1
 
 
 def level_for_each_challenger(confidence: float, model_count: int) -> float:
-    """Return the level that each lead's interval needs, for all to hold together at `confidence`.
+    """Return the level that each lead's interval needs, to be simultaneous at `confidence`.
 
     For k challengers it is confidence ** (1 / k). That is Šidák's rule, which holds however the
     differences are correlated.
@@ -109,7 +109,7 @@ class Comparison(GroupedResult["Comparisons"]):
     models: dict[str, ComparedModel]
     """Each model's figures, by its column."""
     comparisons: tuple[Challenger, ...]
-    """Each model after the first. Their intervals all hold together, at the `confidence`."""
+    """Each model after the first. Their intervals are simultaneous, at the `confidence`."""
     rows: int
     skipped: int
     confidence: float

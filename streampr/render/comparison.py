@@ -101,7 +101,7 @@ class ComparisonView(View[Comparison]):
         for challenger in result.comparisons:
             facts += self._difference_facts(challenger)
         if len(result.comparisons) > 1:
-            facts.append(("", "The intervals of the differences in each figure hold together."))
+            facts.append(("", "These intervals are widened to allow for trying several models."))
         return facts + [("", verdict) for verdict in _verdicts(result)]
 
     def blocks(self) -> list[Block]:

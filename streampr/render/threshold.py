@@ -361,8 +361,9 @@ def _gain_facts(totals: GroupTotals, measure: str, result: ThresholdChoice) -> F
 def _describe_budget(budget: BudgetUse) -> str:
     [worst] = key_names([budget.worst_period])
     periods = mass(round(budget.periods, 2))
+    mean_flagged = mass(round(budget.mean_flagged, 2))
     return (
-        f"{mass(budget.mean_flagged)} a period on average. {budget.periods_over:,} of {periods} "
+        f"{mean_flagged} a period on average. {budget.periods_over:,} of {periods} "
         f"periods go over {mass(budget.limit)}; the worst is {worst}, "
         f"with {mass(budget.worst_flagged)}."
     )
