@@ -1,6 +1,6 @@
 """`HistogramPR`: its speed on large batches, and its error for its size beside uniform bins.
 
-With a file name, it also draws the second as docs/error-and-memory.png.
+With a file name, it also draws the second as docs/images/error-and-memory.png.
 """
 
 import sys

@@ -1,6 +1,8 @@
-"""The examples, and the code in the README and the manual, run and say what they claim."""
+"""The examples run, and the help and the reference pages cover the product.
 
-import doctest
+`test_manual.py` runs the code on the pages.
+"""
+
 import inspect
 import re
 import runpy
@@ -25,16 +27,6 @@ from tests.reference import confusion, matrix
 from tests.samples import LABELS, SCORES, filled
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(language):
-    pattern = re.compile(rf"```{language}\n(.*?)```", re.DOTALL)
-    return [
-        pytest.param(code, id=page.name)
-        for page in PAGES
-        for code in pattern.findall(page.read_text())
-    ]
 
 
 @pytest.fixture(autouse=True)
@@ -43,38 +35,6 @@ def examples(folder):
     matplotlib.use("agg")
     yield
     pyplot.close("all")
-
-
-@pytest.mark.parametrize("code", blocks("python"))
-def test_python_prints_what_its_comments_say(code, capsys):
-    exec(code, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
-
-
-@pytest.mark.parametrize(
-    "code", [block for block in blocks("sh") if "streampr " in block.values[0]]
-)
-def test_commands_succeed(code, cli):
-    for line in code.splitlines():
-        assert cli(*shlex.split(line)[1:]).status == 0, line
-
-
-def test_the_tutorial_prints_what_it_shows(cli):
-    """In its output, a line of three dots stands for any lines."""
-    page = (ROOT / "docs/tutorial.md").read_text().replace("\\\n", "")
-    (script, _), *steps = re.findall(r"```console\n\$ (.*?)\n(.*?)```", page, re.DOTALL)
-    runpy.run_path(script.removeprefix("python "))
-    assert steps
-    for command, shown in steps:
-        pattern = ".*".join(map(re.escape, shown.split("...\n")))
-        assert re.fullmatch(pattern, cli(*shlex.split(command)[1:]).out, re.DOTALL), command
-
-
-def test_the_notebook_shows_what_its_cells_give():
-    runpy.run_path("examples/make_fraud_log.py")
-    failed, run = doctest.testfile(str(ROOT / "docs/notebook.md"), module_relative=False)
-    assert run
-    assert not failed
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -86,7 +46,7 @@ def test_help_shows_an_example_that_parses(cli, name):
 
 
 def test_the_api_reference_has_every_name_and_each_parameter_is_described():
-    page = (ROOT / "docs/api.md").read_text()
+    page = (ROOT / "docs/reference/api.md").read_text()
     assert [name for name in streampr.__all__ if f"::: streampr.{name}\n" not in page] == []
     modules = streampr, streampr.sklearn, streampr.adapters
     public = [getattr(module, name) for module in modules for name in module.__all__]
@@ -105,7 +65,7 @@ def test_the_api_reference_has_every_name_and_each_parameter_is_described():
 
 
 def test_the_manual_names_every_flag():
-    page = (ROOT / "docs/command-line.md").read_text()
+    page = (ROOT / "docs/reference/command-line.md").read_text()
     for command in app.commands.values():
         for parameter in command.params:
             assert parameter.name == "paths" or any(
@@ -114,7 +74,7 @@ def test_the_manual_names_every_flag():
 
 
 def test_the_table_of_summaries():
-    page = (ROOT / "docs/other-tools.md").read_text()
+    page = (ROOT / "docs/reference/other-tools.md").read_text()
     # Spark's area, worked by hand: lines through (0, 1), (0.6, 1), (0.8, 2/3) and (1, 1/2).
     trapezoids = 0.6 + 0.2 * (1 + 2 / 3) / 2 + 0.2 * (2 / 3 + 1 / 2) / 2
     assert filled(ExactPR()).curve().trapezoid_pr_area == pytest.approx(trapezoids)
@@ -146,3 +106,10 @@ def test_the_example_log_is_what_its_script_makes(monkeypatch):
     runpy.run_path("examples/make_example_log.py")
     fresh, committed = pd.read_csv("fresh.csv"), pd.read_csv("examples/breast_cancer.csv")
     pd.testing.assert_frame_equal(fresh, committed, atol=0.01)
+
+
+def test_the_pages_that_the_source_names_exist():
+    sources = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("streampr/**/*.py"))
+    named = set(re.findall(r"docs/[\w/-]+\.md", sources))
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []

@@ -37,7 +37,7 @@ def of_each_query(scores):
 
 def recipe(heading, **names):
     """Run the code under a heading of the page, and return what it defines."""
-    page = (Path(__file__).parents[1] / "docs/libraries.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/guides/libraries.md").read_text()
     exec(re.search(rf"## {heading}\n.*?```py\n(.*?)```", page, re.DOTALL)[1], names)
     return SimpleNamespace(**names)
 

@@ -4,7 +4,7 @@ Each score is mapped to the 64-bit integer that sorts the same way. A *cell* of 
 of such integers that agree once their last d bits are dropped. Let R be the resolution. Starting
 from the one cell of level 64, a cell is split in two if it is among the R highest occupied cells of
 its level, or if the next level down has at most 8R occupied cells. The unsplit cells are the bins.
-docs/guarantees.md says what follows from this rule.
+docs/reference/histograms.md says what follows from this rule.
 
 The *whole level* is the finest level that has at most 8R occupied cells. The rule gives the same
 bins when it is applied to earlier bins' lowest scores in place of their rows, provided that the

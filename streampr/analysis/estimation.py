@@ -2,7 +2,7 @@
 
 It learns from *settled* rows, whose labels are complete: the log's own old rows, or a reference. It
 then estimates the *young* rows. This module reads the rows and puts the result together, and
-`stats/estimator.py` does the statistics. docs/late-labels.md explains the two methods.
+`stats/estimator.py` does the statistics. docs/reference/late-labels.md explains the two methods.
 """
 
 import math

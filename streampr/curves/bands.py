@@ -2,7 +2,8 @@
 
 Every row's score is known, so only the share of positives in each band has to be estimated. That
 assumes that, at a given score, getting a label does not depend on the truth. The method is in
-docs/selected-labels.md. `band_edges.py` chooses the bands, and `design.py` puts them to use.
+docs/reference/missing-labels.md. `band_edges.py` chooses the bands, and `design.py` puts them to
+use.
 
 The *squares* of some rows are the sum of their squared weights, from which variances follow.
 """

@@ -2,7 +2,7 @@
 
 A *span* is a bin that holds more than one score. All its rows are counted at its lowest score, so
 their order is lost. The bounds hold for any order, ties and weights of the rows inside each span.
-They cover binning alone, not sampling error. docs/guarantees.md gives them under "Bounds".
+They cover binning alone, not sampling error. docs/reference/histograms.md gives the formulas.
 
 Stored pickles name `Spans` by this module.
 """

@@ -1,7 +1,7 @@
 """The parts of confidence intervals for sampling error, and the interval of a ratio.
 
 `Influence` gives the variance of AP, from which `ap_interval.py` makes its interval.
-`ratio_interval` is the interval of precision and of recall. docs/guarantees.md has the methods.
+`ratio_interval` is the interval of precision and of recall. docs/reference/intervals.md has more.
 
 Rows are taken as independent draws, unless a *design effect* from `units.py` or `days.py` says how
 many rows count as one. A weight is never a count: it enters the variance squared, so scaling all

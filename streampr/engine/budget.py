@@ -1,8 +1,8 @@
 """The memory budget: how much an exact accumulator may hold, and what replaces it beyond that.
 
 A question states its needs in a `MemoryBudget`, and `accumulate.py` consults the budget after each
-chunk of rows. docs/large-logs.md gives the rules as users see them. This has nothing to do with a
-budget of flagged rows, which is `max_flagged`.
+chunk of rows. docs/reference/large-logs.md gives the rules as users see them. This has nothing to
+do with a budget of flagged rows, which is `max_flagged`.
 """
 
 import math

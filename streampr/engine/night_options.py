@@ -2,7 +2,7 @@
 
 `nights.py` calls this, and says what a history and a night are. A history keeps the options of its
 rows as text, in its scan records. A night *continues* a record if the record's rows would have
-counted the same under the night's options. "Repeat the options" in docs/history.md has the rules.
+counted the same under the night's options. docs/reference/histories.md has the rules.
 """
 
 import math

@@ -3,7 +3,7 @@
 A *history* is an accumulator that logs are added to again and again, and each addition is a
 *night*. `replay.py` calls `first_night` and `next_night`. A night that would break the equality is
 refused. `night_options.py` checks its options, `resume.py` its files, and this module its labels.
-docs/history.md has the rules as a user sees them.
+docs/reference/histories.md has the rules as a user sees them.
 """
 
 from collections.abc import Sequence

@@ -1,6 +1,7 @@
 """Which files of a night a history has already counted, and whether the others can only be new.
 
-`nights.py` makes one `NightFiles` for each night. docs/history.md has a table of the cases.
+`nights.py` makes one `NightFiles` for each night. docs/reference/histories.md has a table of the
+cases.
 
 - A *listed* file is among tonight's logs.
 - A *record* is a `CountedFile`: what the history remembers of a file. Its *place* is its index.

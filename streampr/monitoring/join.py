@@ -1,7 +1,7 @@
 """The live join: a prediction waits in a table for its label, and settles when it is mature.
 
 `Monitor` passes all events to a `LiveJoin`, which moves the clock, writes the join table, and tells
-`Views` of every change. docs/monitor-rules.md states the rules, and tests/monitoring/by_hand.py
+`Views` of every change. docs/reference/monitor.md states the rules, and tests/monitoring/by_hand.py
 applies them one event at a time. The join gets the same result for a whole batch, in four stages:
 
 1. The clock gives each event the time that it found. The batch is split where a period of the
@@ -36,7 +36,7 @@ from streampr.state.node import Node
 from streampr.storage import Name
 
 _DROP_REASONS = ("unlabelled", "ignored", "unmatched", "repeated", "late", "future", "full")
-"""The keys of `Monitor.dropped`, which docs/monitor-rules.md explains."""
+"""The keys of `Monitor.dropped`, which docs/reference/monitor.md explains."""
 _STRIDES_PER_HORIZON = 10
 _FEWEST_STEPS_PER_STRIDE = 2
 """In steady traffic, an event is suspect at a tenth of the horizon ahead, or at two steps if that

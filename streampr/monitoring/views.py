@@ -278,7 +278,7 @@ class Views:
         return duplicate
 
     def store(self, node: Node) -> None:
-        """Write the views into a monitor's node, as docs/state-format.md describes."""
+        """Write the views into a monitor's node, as docs/reference/state-format.md describes."""
         self.clock.store(node.counters)
         self.groups.store(node)
         self.ledger.store(node)

@@ -1,4 +1,4 @@
-"""When a monitor's alarms are raised, and when they end. docs/alarms.md states the rules.
+"""When a monitor's alarms are raised, and when they end. docs/reference/alarms.md states the rules.
 
 Alarms are *reviewed* at the end of each period of event time, and only a review changes their
 log. So they are the same however events are batched, however often they are read, and after a

@@ -1,4 +1,7 @@
-"""A tree of nodes as one Arrow IPC file, with a row for each node. See docs/state-format.md."""
+"""A tree of nodes as one Arrow IPC file, with a row for each node.
+
+See docs/reference/state-format.md.
+"""
 
 import json
 from collections.abc import Iterator, Sequence

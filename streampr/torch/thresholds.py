@@ -17,7 +17,7 @@ from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError
 
 _NOTABLE_LOSS = 0.001
-"""How much a figure may change for lack of the unreachable points, as docs/training.md promises.
+"""How much a figure may change for lack of the unreachable points, as the manual promises.
 
 A smaller limit would refuse more models, for differences that are seldom read.
 """

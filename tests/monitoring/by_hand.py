@@ -1,4 +1,4 @@
-"""The rules of docs/monitor-rules.md, applied one event at a time and with nothing clever.
+"""The rules of docs/reference/monitor.md, applied one event at a time and with nothing clever.
 
 The monitor's tests take their expected values from here. An event is a dict with an "id", and with
 some of "score", "label", "time" and "model", which is its group. A row is the dict of what its

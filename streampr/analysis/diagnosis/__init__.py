@@ -1,6 +1,6 @@
 """`diagnose`: finding since when, and in which slice of the rows, AP has changed.
 
-docs/diagnosis.md explains the method, and `diagnose.py` runs its steps:
+docs/reference/diagnosis.md explains the method, and `diagnose.py` runs its steps:
 
 1. `census.py` reads the log for its overall curve, its periods and the values of its columns.
 2. `coded.py` reads the log again, and keeps each row as a few small numbers.

@@ -1,6 +1,6 @@
 """`mistakes`: the rows that a model gets wrong, and what they have in common.
 
-docs/mistakes.md explains the method, and `question.py` runs its steps. With two classes:
+docs/reference/mistakes.md explains the method, and `question.py` runs its steps. With two classes:
 
 1. `survey.py` reads all columns once. It counts the mistakes, lists the worst, and samples rows.
 2. `features.py` turns the sample's columns into *slices*: the rows with one value, one range of

@@ -1,4 +1,6 @@
-"""`sample`: choosing the rows that are worth labelling. docs/selected-labels.md gives the method.
+"""`sample`: choosing the rows that are worth labelling.
+
+docs/reference/missing-labels.md gives the method.
 
 It is a stratified random sample. A *stratum* is the rows of one group or, with a second opinion,
 the rows of one group that have one verdict. A row's *rank* is its place in its stratum, counted

@@ -43,7 +43,7 @@ _WAIT_PER_SECOND_GAINED = 0.5
 It is below 1, so that an input that only keeps pace with the clock uses up its wait.
 """
 _LOOK_EVERY_SECONDS = 1.0
-"""How often followed patterns are matched again, as docs/monitor-rules.md promises."""
+"""How often followed patterns are matched again, as docs/reference/monitor-input.md promises."""
 _STUCK_SECONDS = 60.0
 """After so long without a call of `read`, /healthz fails. Less could fail it for a slow batch."""
 _logger = logging.getLogger("streampr")

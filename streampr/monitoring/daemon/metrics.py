@@ -1,4 +1,4 @@
-"""A `Monitor`'s figures as Prometheus metrics. docs/monitor-rules.md lists them.
+"""A `Monitor`'s figures as Prometheus metrics. docs/reference/monitor.md lists them.
 
 `streampr.prometheus` exports the collector, and `server.py` serves it. A monitor has three *views*
 of each group: its settled rows, its recent rows, and estimates. A figure of a view becomes a gauge

@@ -4,7 +4,8 @@
 `rotation.py` explains parts, `names.py` logs and their copies, and `listing.py` targets.
 
 Content alone says whether something has been read. Names say only which log a new part belongs to,
-and whether a file that no pattern matches is a rotated copy. docs/monitor-rules.md has the rules.
+and whether a file that no pattern matches is a rotated copy. docs/reference/monitor-input.md has
+the rules.
 
 A checkpoint of an earlier release has one position for each log, and none for the log's copies.
 Such a position is *alone*. The copies that are older than it may have been counted, and are never

@@ -28,7 +28,8 @@ from streampr.render.report.thinning import FEWEST_POINTS, Thinning
 from streampr.render.short_thresholds import fewest_places
 
 # These limit the size of a page, and the time to make it. With lower limits, the page would more
-# often have to say that its answer is only the nearest. docs/reports.md gives the figures to users.
+# often have to say that its answer is only the nearest. docs/reference/reports.md gives the figures
+# to users.
 _POINTS_OF_ALL_ROWS = 120_000
 _POINTS_OF_THE_PARTS = 240_000
 """For the classes, the groups and all periods together."""
