@@ -13,7 +13,9 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
+import pandas as pd
 import pytest
+from sklearn.metrics import average_precision_score
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -104,3 +106,12 @@ def test_a_python_session_gives_what_it_shows(page):
 def test_a_transcript_that_is_wrong_fails(transcript):
     with pytest.raises(AssertionError):
         check_console(transcript)
+
+
+def test_the_flights_have_the_figures_that_the_guide_shows(flight_logs):
+    """The transcripts are what streampr printed, so scikit-learn vouches for their AP."""
+    guide = (ROOT / "docs/guides/evaluate.md").read_text(encoding="utf-8")
+    flights = pd.read_parquet(flight_logs / "flights.parquet")
+    for month, rows in flights.groupby(flights.time.dt.month):
+        expected = average_precision_score(rows.label, rows.score)
+        assert re.search(rf"^2013-{month:02}-01 .* {expected:.4f}  \[", guide, re.MULTILINE)
