@@ -37,33 +37,55 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - notebook.md
-  - Tasks:
-      - replay.md
-      - history.md
-      - decisions.md
-      - mistakes.md
-      - classes.md
-      - rankings.md
-      - reports.md
-      - late-labels.md
-      - selected-labels.md
-      - diagnosis.md
-      - monitoring.md
-      - accumulators.md
-      - training.md
-      - libraries.md
-      - large-logs.md
+  - glossary.md
+  - Guides:
+      - guides/example-data.md
+      - guides/evaluate.md
+      - guides/mistakes.md
+      - guides/compare.md
+      - guides/threshold.md
+      - guides/gate.md
+      - guides/classes.md
+      - guides/ranking.md
+      - guides/late-labels.md
+      - guides/missing-labels.md
+      - guides/nightly.md
+      - guides/monitor.md
+      - guides/diagnose.md
+      - guides/training.md
+      - guides/libraries.md
+      - guides/python.md
   - Reference:
-      - command-line.md
-      - api.md
-      - sources.md
-      - columns.md
-      - monitor-rules.md
-      - alarms.md
-      - state-format.md
+      - reference/command-line.md
+      - reference/output.md
+      - reference/reports.md
+      - reference/api.md
+      - reference/sources.md
+      - reference/columns.md
+      - reference/filters-and-groups.md
+      - reference/joins.md
+      - reference/large-logs.md
+      - reference/thresholds.md
+      - reference/comparisons.md
+      - reference/gates.md
+      - reference/mistakes.md
+      - reference/diagnosis.md
+      - reference/calibration.md
+      - reference/classes.md
+      - reference/rankings.md
+      - reference/intervals.md
+      - reference/histograms.md
+      - reference/late-labels.md
+      - reference/missing-labels.md
+      - reference/other-tools.md
+      - reference/monitor.md
+      - reference/monitor-input.md
+      - reference/alarms.md
+      - reference/accumulators.md
+      - reference/torch.md
+      - reference/histories.md
+      - reference/state-format.md
   - Background:
-      - guarantees.md
       - performance.md
-      - other-tools.md
+      - accuracy.md
       - architecture.md
