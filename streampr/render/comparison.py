@@ -49,6 +49,11 @@ class ComparisonView(View[Comparison]):
         where = _at_the_goal(result)
         if result.better is None:
             verdict = f"These rows do not show which model is {superlative}{where}."
+        elif _winner_has_untested_rival(result):
+            verdict = (
+                f"{_short_name(result.better)} is better than {_short_name(result.scores[0])}"
+                f"{where}. It also leads the other models, but was not tested against them."
+            )
         else:
             verdict = f"The {superlative} model{where} is {_short_name(result.better)}."
 
@@ -251,6 +256,16 @@ def _lead_of(challenger: Challenger, result: Comparison) -> float:
     if lead is None or math.isnan(lead):
         return -math.inf
     return lead
+
+
+def _winner_has_untested_rival(result: Comparison) -> bool:
+    """Say whether another challenger might be as good as the winner.
+
+    Each challenger is tested only against the incumbent. So the winner is shown to be the best
+    only if every other challenger is shown to be worse than the incumbent.
+    """
+    rivals = [challenger for challenger in result.comparisons if challenger.score != result.better]
+    return any(rival.better != rival.incumbent for rival in rivals)
 
 
 def _at_the_goal(result: Comparison) -> str:

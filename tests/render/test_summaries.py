@@ -83,8 +83,18 @@ def test_a_history_knows_its_dates_and_a_filter_narrows_them(folder):
 
 def test_a_comparison_names_the_best_model():
     log = LOG.assign(perfect=LOG.label + LOG.score / 2)
-    result = compare(log, scores=["score", "reverse", "perfect"])
+    result = compare(log.assign(worst=-log.perfect), scores=["score", "worst", "perfect"])
     assert result.summary.startswith("The best model is perfect. The average precision of perfect")
+
+
+def test_a_winner_is_not_called_the_best_beside_a_model_that_may_be_as_good():
+    perfect = LOG.label + LOG.score / 2
+    log = LOG.assign(perfect=perfect, nearly=perfect.mask(perfect == perfect.min(), 1.1))
+    result = compare(log, scores=["score", "nearly", "perfect"])
+    assert result.better == "perfect"
+    assert result.summary.startswith(
+        "perfect is better than score. It also leads the other models, but was not tested against"
+    )
 
 
 def test_a_check_gives_its_verdict_and_its_baseline(folder):
