@@ -546,9 +546,10 @@ class Monitor(Saveable, kind=MONITOR):
                 setting = name.replace("_", " ")
                 our_text = _shown_setting(our_value)
                 their_text = _shown_setting(theirs[name])
+                unit = " seconds" if name in self._settings._durations else ""
                 raise InputError(
-                    f"The other monitor has {setting} {their_text}, not {our_text}.",
-                    "Give the settings that it has. Durations here are seconds.",
+                    f"The other monitor has {setting} {their_text}, not {our_text}{unit}.",
+                    "Give the settings that it has.",
                 )
 
     def _to_node(self) -> Node:

@@ -329,6 +329,13 @@ def test_two_monitors_share_neither_a_state_nor_a_port(start, cli):
     assert "Cannot listen" in cli("monitor", "events.jsonl", "--listen", running.address).err
 
 
+def test_a_start_that_fails_leaves_no_state_that_binds_the_next(cli):
+    append("")
+    command = "monitor", "events.jsonl", "--state", "state"
+    assert "Cannot listen" in cli(*command, "--by", "region", "--listen", "no port").err
+    assert cli(*command, "--by", "device").status == 0
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [

@@ -106,13 +106,16 @@ def run_monitor(
         inputs = Inputs(patterns, positions, follow=follow, resumable=state_path is not None)
         stack.callback(inputs.close)
         reader = LineReader(monitor, fields, group_fields, _throttled(on_bad_line), required_roles)
-        if state_path and not state_path.exists():
-            # A state that cannot be written is best found out now.
-            _hand_over(None, inputs, reader)
-            monitor.save(state_path)
-        monitor.note_source(_describe_source(monitor, inputs, reader))
-        if listen is not None:
-            stack.enter_context(_serving(monitor, str(listen), confidence, inputs))
+        with ExitStack() as if_start_fails:
+            if state_path and not state_path.exists():
+                # A state that cannot be written is best found out now.
+                _hand_over(None, inputs, reader)
+                monitor.save(state_path)
+                if_start_fails.callback(state_path.unlink)  # Its settings would bind the next run.
+            monitor.note_source(_describe_source(monitor, inputs, reader))
+            if listen is not None:
+                stack.enter_context(_serving(monitor, str(listen), confidence, inputs))
+            if_start_fails.pop_all()
 
         checkpoints = None
         if state_path:
