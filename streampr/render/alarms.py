@@ -29,9 +29,10 @@ def sentence(alarm: Alarm) -> str:
         return f"{slow} Young rows had {alarm.value:.0%} of their usual number of labels."
 
     verb = "has been" if alarm.until is None else "was"
-    missed = f"{flag_of(alarm.signal)} {verb} missed in {where} {when}."
+    outcome = "exceeded" if alarm.signal == MAX_DROP else "missed"
+    breach = f"{flag_of(alarm.signal)} {verb} {outcome} in {where} {when}."
     finding = _finding(alarm)
-    return f"{missed} {finding}" if finding else missed
+    return f"{breach} {finding}" if finding else breach
 
 
 def is_about_the_model(alarm: Alarm) -> bool:

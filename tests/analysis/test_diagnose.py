@@ -342,6 +342,7 @@ def test_the_command_says_it_in_words_and_draws_it(cli, folder):
         ),
         (LOG, {"every": "1m"}, "more periods than"),
         (LOG.head(500), {}, "needs 60 positives"),
+        (LOG[LOG.label == 1], {}, 'give `unlabelled="negative"`'),
         (LOG, {"by": ["device", "device"]}, "named twice"),
         (LOG, {"depth": 0}, "depth"),
     ],

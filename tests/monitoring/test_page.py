@@ -92,7 +92,7 @@ def test_the_command_joins_by_the_group_where_groups_share_ids(cli, folder):
         ),
         (
             Alarm(None, "max_drop", START, limit=0.05, value=0.2, until=START + DAY),
-            "--max-drop was missed in all rows from 2026-01-01 00:00:00 UTC to "
+            "--max-drop was exceeded in all rows from 2026-01-01 00:00:00 UTC to "
             "2026-01-02 00:00:00 UTC. AP was 0.2000 lower than usual when the alarm was raised, "
             "against a limit of 0.05.",
         ),

@@ -311,10 +311,13 @@ def _require_enough_rows(census: Census, curve: Curve) -> None:
     if curve.positives and curve.negatives:
         rows = min(totals.positive_rows, totals.negative_rows)
     if rows < _FEWEST_ON_BOTH_SIDES:
+        remedy = "Give it more rows, or use eval for the figures of these."
+        if totals.positive_rows and not totals.negative_rows:
+            remedy = 'If only the positives get a label, give `unlabelled="negative"`.'
         raise InputError(
             f"A diagnosis needs {_FEWEST_ON_BOTH_SIDES} positives and as many negatives, "
             f"and one class has {rows}.",
-            "Give it more rows, or use eval for the figures of these.",
+            remedy,
         )
 
 
