@@ -89,17 +89,17 @@ def confirmed_steps(
     # A step is measured between its neighbours. If a neighbour is not confirmed, the step is
     # reported for a longer stretch, and so has to hold over that stretch. Otherwise the end of one
     # stormy day could be reported as a lasting fall.
-    edges = finding.edges
-    steps = _large_enough(_ranking_steps(finding, mass, space, late_labels), min_change)
-    while len(steps) < len(edges) - 2:
-        shifts = _ranking_shifts(edges, mass, space, late_labels)
-        edges = [edges[0], *(step.start for step in steps), edges[-1]]
+    shifts = _ranking_shifts(finding.edges, mass, space, late_labels)
+    steps = _large_enough(_ranking_steps(finding, shifts, space), min_change)
+    while len(steps) < len(shifts):
+        edges = [0, *(step.start for step in steps), space.period_count]
         longer_shifts = _ranking_shifts(edges, mass, space, late_labels)
         steps = [
             step.grown_by(longer_shifts[step.start].effect - shifts[step.start].effect)
             for step in steps
         ]
         steps = _large_enough(steps, min_change)
+        shifts = longer_shifts
     return steps
 
 
@@ -154,10 +154,9 @@ def _ranking_shifts(
 
 
 def _ranking_steps(
-    finding: Finding, mass: SliceMass, space: SearchSpace, late_labels: LateLabels | None
+    finding: Finding, shifts: dict[int, _RankingShift], space: SearchSpace
 ) -> list[Step]:
     """Work out the changes in a slice's ranking, without those that something else explains."""
-    shifts = _ranking_shifts(finding.edges, mass, space, late_labels)
     steps = []
     for start, first_order in zip(shifts, finding.effects, strict=True):
         size, class_effects = shifts[start]
